@@ -1,0 +1,1 @@
+"""An autotuner for sparse matrix-vector products."""

@@ -1,0 +1,1 @@
+"""Reading, canonical CSR, structure features and a gallery of generators."""
