@@ -1,0 +1,1 @@
+"""Benchmarks: sparsepath beside its peers. See docs/performance.md."""

@@ -1,0 +1,74 @@
+"""The graph of legal successions: the one source of what a plan may be."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+
+import networkx as nx
+
+from sparsepath.strategies import REGISTRY, PlanError, Stage, Strategy
+
+MANDATORY = {Stage.COMPRESS: "compress", Stage.THREAD: "a thread strategy"}
+
+
+def strategy_graph() -> nx.DiGraph:
+    """A graph whose nodes are the strategy names, with an edge wherever one may follow another.
+
+    Nodes have the attributes `strategy` (the class), `stage`, and `final` (a path may end there).
+    The result is a copy, so changing it changes nothing else.
+    """
+    return current_graph().copy()
+
+
+def current_graph() -> nx.DiGraph:
+    return _graph_of(tuple(REGISTRY.values()))
+
+
+@functools.lru_cache(maxsize=1)
+def _graph_of(strategies: tuple[type[Strategy], ...]) -> nx.DiGraph:
+    graph = nx.DiGraph()
+    ordered = sorted(strategies, key=lambda strategy: strategy.stage)
+    for strategy in ordered:
+        final = strategy.stage >= max(MANDATORY)
+        graph.add_node(strategy.name, strategy=strategy, stage=int(strategy.stage), final=final)
+    for before, after in itertools.product(ordered, repeat=2):
+        if _broken_rule(before, after) is None:
+            graph.add_edge(before.name, after.name)
+    return nx.freeze(graph)
+
+
+def _broken_rule(before: type[Strategy], after: type[Strategy]) -> str | None:
+    if after.stage == before.stage:
+        return f"a path has at most one {_stage_name(after)} strategy"
+    if after.stage < before.stage:
+        return f"{_stage_name(after)} strategies come before {_stage_name(before)} strategies"
+    for stage, what in MANDATORY.items():
+        if before.stage < stage < after.stage:
+            return f"{what} must come between them"
+    if after.only_after and before.name not in after.only_after:
+        return f"it must directly follow {' or '.join(after.only_after)}: {after.because}"
+    return after.because if before.name in after.never_after else None
+
+
+def _stage_name(strategy: type[Strategy]) -> str:
+    return strategy.stage.name.lower().replace("_", " ")
+
+
+def strategy_named(name: object) -> type[Strategy]:
+    if not isinstance(name, str) or name not in REGISTRY:
+        raise PlanError(f"unknown strategy {name!r}; the strategies are {', '.join(REGISTRY)}")
+    return REGISTRY[name]
+
+
+def check_path(names: Sequence[str]) -> None:
+    """Raise PlanError unless the names are a whole path through the graph, from `input` on."""
+    graph = current_graph()
+    strategies = [strategy_named(name) for name in names]
+    if not names or names[0] != "input":
+        raise PlanError("a plan must start with input")
+    for before, after in itertools.pairwise(strategies):
+        if not graph.has_edge(before.name, after.name):
+            rule = _broken_rule(before, after)
+            raise PlanError(f"{after.name} cannot follow {before.name}: {rule}")
+    if not graph.nodes[names[-1]]["final"]:
+        raise PlanError(f"a path cannot end at {names[-1]}: it needs a thread strategy")

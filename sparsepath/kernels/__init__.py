@@ -1,0 +1,1 @@
+"""Plan -> partition -> layout -> source -> callable. cpu/ and cuda/ share all but the last two."""

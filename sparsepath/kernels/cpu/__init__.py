@@ -1,0 +1,1 @@
+"""The CPU back end: LLVM IR through llvmlite, and a thread pool."""

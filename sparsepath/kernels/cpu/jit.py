@@ -1,0 +1,62 @@
+"""Compiling IR text to machine code, which is freed with the last object that uses it."""
+
+import functools
+import weakref
+
+import llvmlite.binding as llvm
+
+from sparsepath.strategies import Device
+
+
+@functools.cache
+def _initialise() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+def _target_machine(triple: str, cpu: str, features: frozenset[str]) -> llvm.TargetMachine:
+    _initialise()
+    # What a CPU's name implies may be switched off on this machine, as it is under some hypervisors.
+    native = triple == llvm.get_process_triple()
+    known = {*features, *(llvm.get_host_cpu_features() if native else ())}
+    flags = ",".join(("+" if name in features else "-") + name for name in sorted(known))
+    target = llvm.Target.from_triple(triple)
+    return target.create_target_machine(cpu=cpu, features=flags, opt=2, jit=native)
+
+
+def _parse(source: str, triple: str, context: llvm.ContextRef) -> llvm.ModuleRef:
+    module = llvm.parse_assembly(source, context=context)
+    module.triple = triple
+    module.verify()
+    return module
+
+
+def _free(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
+    engine.close()
+    context.close()
+
+
+class MachineCode:
+    def __init__(self, source: str, triple: str, cpu: str, features: frozenset[str]) -> None:
+        machine = _target_machine(triple, cpu, features)
+        context = llvm.create_context()  # A context never frees its constants.
+        self._engine = llvm.create_mcjit_compiler(_parse(source, triple, context), machine)
+        # The garbage collector could otherwise free the context before the engine.
+        weakref.finalize(self, _free, self._engine, context).atexit = False
+        self._engine.finalize_object()
+
+    def address(self, function: str) -> int:
+        return int(self._engine.get_function_address(function))
+
+
+_recent = functools.lru_cache(maxsize=64)(MachineCode)
+
+
+def compile_source(source: str, device: Device) -> MachineCode:
+    """Candidates often differ in their arrays alone, so recent code is kept."""
+    return _recent(source, device.triple, device.architecture, device.features)
+
+
+def assembly(source: str, device: Device) -> str:
+    machine = _target_machine(device.triple, device.architecture, device.features)
+    return str(machine.emit_assembly(_parse(source, device.triple, llvm.create_context())))

@@ -1,0 +1,263 @@
+"""The lane operations in portable vector IR.
+
+A warp's numbers are a list of vectors, none wider than a register. Lane by lane they hold the
+`row_reals` numbers of a row of x: one for a real vector, more for complex values or a block.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sparsepath.kernels.cpu import ir
+from sparsepath.kernels.cpu.ir import I1, I32, POINTER, Function, Index, Type, Value
+from sparsepath.kernels.fields import Fields
+from sparsepath.kernels.layout import Layout, Part, Variant
+from sparsepath.matrices.values import Array
+from sparsepath.strategies import CpuExecution
+
+Vectors = list[Value]
+
+
+class Kernel(Function):
+    """A function that runs a range of blocks, and the arrays that it expects, in order."""
+
+    def __init__(self, name: str, layout: Layout, variant: Variant) -> None:
+        super().__init__(f"void @{name}(ptr %arrays, ptr %call, i64 %first, i64 %stop)")
+        self.layout, self.variant = layout, variant
+        self.execution = layout.plan.find(CpuExecution) or CpuExecution()
+        self.real = ir.type_of(variant.real)
+        self.register = layout.device.vector_lanes(variant.real.itemsize)
+        self.has_masks = "avx512f" in layout.device.features
+        self.arrays: list[Array] = []
+        self._pointers: dict[str, Value] = {}
+        self.x, self.y, self.partials = (
+            self.load(POINTER, Value(POINTER, "%call"), at) for at in range(3)
+        )
+
+    def array(self, fields: Fields, name: str) -> tuple[Value, Type]:
+        """An array's address and the type of its elements."""
+        array, label = fields.arrays[name], f"{fields.prefix}_{name}"
+        if label not in self._pointers:
+            place = f"getelementptr ptr, ptr %arrays, i64 {len(self.arrays)}"
+            self.at_entry(POINTER, place, f"{label}.at")
+            self._pointers[label] = self.at_entry(POINTER, f"load ptr, ptr %{label}.at", label)
+            self.arrays.append(array)
+        return self._pointers[label], ir.type_of(array.dtype)
+
+    def element(self, fields: Fields, name: str, index: Index) -> Index:
+        pointer, type = self.array(fields, name)
+        return self.integer(self.load(type, pointer, index))
+
+    def elements(self, fields: Fields, name: str, first: Index, count: int) -> list[Index]:
+        """Neighbouring integers of an array, each by its own load or cut from wider loads."""
+        pointer, type = self.array(fields, name)
+        start = self.address(pointer, type, first)
+        packed = min(count, 64 // type.bits) if self.execution.gather == "packed" else 1
+        numbers: list[Index] = []
+        for at in range(0, count, packed):
+            word = self.load(Type(f"i{packed * type.bits}"), self.address(start, type, at))
+            whole = self.integer(word)
+            mask = 2**type.bits - 1
+            fields_of_word = (whole >> type.bits * index & mask for index in range(packed))
+            numbers += fields_of_word if packed > 1 else [whole]
+        return numbers
+
+    def choose(self, index: Index, edge: int, below: Index, otherwise: Index) -> Index:
+        choices = ir.as_value(below), ir.as_value(otherwise)
+        return self.integer(self.select(self.less(index, edge), *choices))
+
+    def chunks(self, count: int) -> list[range]:
+        """`count` numbers as registers."""
+        return [range(at, min(at + self.register, count)) for at in range(0, count, self.register)]
+
+    def pick(self, vectors: Sequence[Value], positions: Sequence[int]) -> Value:
+        """The numbers at these positions, as one vector."""
+        width = vectors[0].type.width
+        used = sorted({position // width for position in positions})
+        if len(used) > 2:
+            half = len(positions) // 2
+            return self.join([self.pick(vectors, p) for p in (positions[:half], positions[half:])])
+        picks = [used.index(at // width) * width + at % width for at in positions]
+        return self.shuffle(vectors[used[0]], picks, vectors[used[-1]] if used[1:] else None)
+
+
+@dataclass(frozen=True)
+class Values:
+    """A line of the matrix's values, with real and imaginary parts side by side."""
+
+    vectors: Vectors
+    live: Vectors | None = None
+    """Which lanes are not padding. Without it, those whose bits are not all zero."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    origin: Value
+    """The address in x that the indices count from."""
+    indices: list[Index] | None
+    vectors: Vectors | None
+
+
+class VectorLanes:
+    """`decode.LaneOps` for one part."""
+
+    def __init__(self, code: Kernel, part: Part) -> None:
+        self.code, self.part = code, part
+        self.parts = 2 if code.variant.is_complex else 1
+        self.row_reals = code.variant.row_reals
+        self.value_chunks = code.chunks(part.lanes * self.parts)
+        self.chunks = code.chunks(part.lanes * self.row_reals)
+
+    def zeros(self) -> Vectors:
+        """Sums at the start. Complex ones are kept apart for each part of the values."""
+        return [ir.zero(self.code.real.times(len(chunk))) for chunk in self.chunks] * self.parts
+
+    def _stream(self, name: str, index: Index, size: int) -> Value:
+        """The address of item `index` in an array of items of `size` bytes that is read once."""
+        code, byte = self.code, Type("i8")
+        address = code.address(code.array(self.part.fields, name)[0], byte, index * size)
+        if code.execution.prefetch:
+            for at in range(0, size, 64):
+                code.prefetch(code.address(address, byte, code.execution.prefetch + at))
+        return address
+
+    def _widen(self, stored: Value) -> Value:
+        code, width = self.code, stored.type.width
+        if stored.type.element == "i16":  # bfloat16 is the upper half of a float32.
+            bits = code.convert("zext", stored, I32.times(width))
+            bits = code.binary("shl", bits, ir.constants("i32", [16] * width))
+            stored = code.convert("bitcast", bits, Type("float", width))
+        return code.convert("fpext", stored, code.real.times(width))
+
+    def line(self, name: str, line: Index) -> Values:
+        type = self.code.array(self.part.fields, name)[1]
+        start = self._stream(name, line, self.part.lanes * self.parts * type.bits // 8)
+        loads = (self.code.load(type.times(len(c)), start, c.start) for c in self.value_chunks)
+        return Values([self._widen(stored) for stored in loads])
+
+    def _bit_fields(self, start: Value, bits: int, lanes: range) -> Value:
+        """The packed fields of these lanes, as the low bits of one integer."""
+        code, first = self.code, lanes.start * bits
+        word = Type(f"i{max(8, len(lanes) * bits)}")
+        loaded = code.load(word, code.address(start, Type("i8"), first // 8))
+        return code.binary("lshr", loaded, Value(word, str(first % 8))) if first % 8 else loaded
+
+    def codes(self, name: str, line: Index, bits: int) -> Value:
+        """Only their address: `lookup` knows in what form it wants them."""
+        return self._stream(name, line, self.part.lanes * bits // 8)
+
+    def lookup(self, name: str, codes: Value, bits: int) -> Values:
+        code = self.code
+        table, type = code.array(self.part.fields, name)
+        in_registers = code.has_masks and bits == 4 and type == code.real and self.parts == 1
+        if in_registers and self.part.lanes >= code.register:
+            return Values([self._permute(table, codes, lanes) for lanes in self.value_chunks])
+        entries = []
+        for lane in range(self.part.lanes):
+            entry = code.integer(self._bit_fields(codes, bits, range(lane, lane + 1))) & 2**bits - 1
+            entries.append(code.load(type.times(self.parts), table, entry * self.parts))
+        each = len(self.value_chunks[0]) // self.parts
+        starts = range(0, len(entries), each)
+        return Values([self._widen(code.join(entries[at : at + each])) for at in starts])
+
+    def _permute(self, table: Value, codes: Value, lanes: range) -> Value:
+        """Sixteen entries fit in one or two 512-bit registers, which one instruction indexes."""
+        code, width = self.code, len(lanes)
+        vector, integer = code.real.times(width), Type(f"i{code.real.bits}")
+        eights = [range(at, at + 8) for at in lanes[::8]]
+        words = [code.splat(self._bit_fields(codes, 4, eight), 8) for eight in eights]
+        if width == 8:  # The upper half of each 64-bit index is ignored, like all but four bits.
+            words = [code.splat(self._bit_fields(codes, 4, lanes), 16)]
+        spread = code.convert("bitcast", code.join(words), integer.times(width))
+        shifts = ir.constants(integer.element, [4 * (lane % 8) for lane in range(width)])
+        indices = code.binary("lshr", spread, shifts)
+        low = code.load(vector, table)
+        if width == 16:
+            return code.call(vector, "llvm.x86.avx512.permvar.sf.512", low, indices)
+        high = code.load(vector, table, 8)
+        return code.call(vector, "llvm.x86.avx512.vpermi2var.pd.512", low, indices, high)
+
+    def lane_bits(self, start: Value, lanes: range) -> Value:
+        bits = self._bit_fields(start, 1, lanes)
+        exact = self.code.convert("trunc", bits, Type(f"i{len(lanes)}"))
+        return self.code.convert("bitcast", exact, I1.times(len(lanes)))
+
+    def broadcast(self, name: str, index: Index, mask: str, line: Index) -> Values:
+        code, parts = self.code, self.parts
+        pointer, type = code.array(self.part.fields, name)
+        value = self._widen(code.load(type.times(parts), pointer, index * parts))
+        vector = code.shuffle(value, [at % parts for at in self.value_chunks[0]])
+        start = code.address(*code.array(self.part.fields, mask), line)
+        live = [
+            self.lane_bits(start, range(chunk.start // parts, chunk.stop // parts))
+            for chunk in self.value_chunks
+        ]
+        if self.row_reals == 1:
+            return Values([vector] * len(live), live)
+        masks = (code.shuffle(bits, [at // parts for at in self.value_chunks[0]]) for bits in live)
+        return Values([code.select(mask, vector, ir.zero(vector.type)) for mask in masks])
+
+    def columns(self, name: str, step: Index, base: Index) -> Columns:
+        code, part = self.code, self.part
+        origin = code.address(code.x, code.real, base * self.row_reals)
+        type = code.array(part.fields, name)[1]
+        start = self._stream(name, step, part.threads * type.bits // 8)
+        if code.execution.gather == "instruction" and part.shape.span == self.row_reals == 1:
+            loads = [code.load(type.times(len(c)), start, c.start) for c in self.chunks]
+            wide = [code.convert("zext", load, I32.times(load.type.width)) for load in loads]
+            return Columns(origin, None, wide)
+        indices = code.elements(part.fields, name, step * part.threads, part.threads)
+        return Columns(origin, indices, None)
+
+    def fetch(self, columns: Columns, offset: int) -> Vectors:
+        code, shape, size = self.code, self.part.shape, self.row_reals
+        if columns.indices is None:
+            origin = code.address(columns.origin, code.real, offset)
+            return [self._gather(origin, indices) for indices in columns.vectors or ()]
+        rows = [code.address(columns.origin, code.real, at * size) for at in columns.indices]
+        places = [
+            (rows[lane // shape.span], (offset + lane % shape.span * shape.across) * size + real)
+            for lane in range(self.part.lanes)
+            for real in range(size)
+        ]
+        return [self._assemble(places[chunk.start : chunk.stop]) for chunk in self.chunks]
+
+    def _gather(self, origin: Value, indices: Value) -> Value:
+        code, width = self.code, indices.type.width
+        vector, pointers = code.real.times(width), POINTER.times(width)
+        addresses = code.emit(pointers, f"getelementptr {code.real}, {origin}, {indices}")
+        name = f"llvm.masked.gather.{vector.suffix}.{pointers.suffix}"
+        everywhere = ir.constants("i1", [1] * width)
+        return code.call(vector, name, addresses, Value(I32, "1"), everywhere, ir.zero(vector))
+
+    def _assemble(self, places: list[tuple[Value, int]]) -> Value:
+        """A vector of the numbers at (address, offset), from as few loads as will do."""
+        code, (address, first) = self.code, places[0]
+        distances = [offset - first for at, offset in places if at == address]
+        if len(distances) == len(places):
+            loaded = code.load(code.real.times(max(distances) + 1), address, first)
+            return code.shuffle(loaded, distances)
+        half = len(places) // 2
+        return code.join([self._assemble(places[:half]), self._assemble(places[half:])])
+
+    def multiply_add(self, values: Values, x: Vectors, sums: Vectors) -> Vectors:
+        code, sums = self.code, list(sums)
+        for at, chunk in enumerate(self.chunks):
+            factors = [
+                code.pick(values.vectors, [n // self.row_reals * self.parts + part for n in chunk])
+                for part in range(self.parts)
+            ]
+            live = values.live[at] if values.live else self._nonzero(factors[0])
+            operand = x[at]
+            if not code.has_masks:  # Blending the sums would lengthen their dependency chain.
+                operand = code.select(live, operand, ir.zero(operand.type))
+                if values.live:
+                    factors = [code.select(live, factors[0], ir.zero(operand.type))]
+            for part, factor in enumerate(factors):
+                place = part * len(self.chunks) + at
+                total = code.multiply_add(factor, operand, sums[place])
+                sums[place] = code.select(live, total, sums[place]) if code.has_masks else total
+        return sums
+
+    def _nonzero(self, vector: Value) -> Value:
+        bits = Type(f"i{vector.type.bits}", vector.type.width)
+        return self.code.binary("icmp ne", self.code.convert("bitcast", vector, bits), ir.zero(bits))

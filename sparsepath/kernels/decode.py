@@ -1,0 +1,119 @@
+"""The decoders of formulas, columns and values, written once for both devices.
+
+They emit code through `LaneOps`. An *index* is an integer of the generated code that supports
++, -, *, // and %; *lanes* is whatever a back end uses for one number in each lane of a warp.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from sparsepath.kernels.fields import Fields, Periodic
+from sparsepath.kernels.layout import Part
+from sparsepath.strategies import ConstantValues, DictionaryValues, StepValues
+
+Index = Any
+Lanes = Any
+
+
+class IndexOps(Protocol):
+    def element(self, fields: Fields, name: str, index: Index) -> Index:
+        """One integer of an array."""
+
+    def choose(self, index: Index, edge: int, below: Index, otherwise: Index) -> Index:
+        """`below if index < edge else otherwise`"""
+
+
+class LaneOps(Protocol):
+    """Operations on the arrays of one part. A line is one slot for each lane."""
+
+    def line(self, name: str, line: Index) -> Lanes:
+        """A line of floats, widened to the type of x."""
+
+    def codes(self, name: str, line: Index, bits: int) -> Lanes:
+        """A line of unsigned integers of this many bits."""
+
+    def lookup(self, name: str, codes: Lanes, bits: int) -> Lanes:
+        """The entries of a table."""
+
+    def broadcast(self, name: str, index: Index, mask: str, line: Index) -> Lanes:
+        """One value for the lanes whose bit is set in a line of `mask`; the rest are padding."""
+
+    def columns(self, name: str, step: Index, base: Index) -> Lanes:
+        """The column of each thread in a step."""
+
+    def fetch(self, columns: Lanes, offset: int) -> Lanes:
+        """x at the threads' columns plus `offset`, spread over lanes as the part's shape says."""
+
+    def multiply_add(self, values: Lanes, x: Lanes, sums: Lanes) -> Lanes:
+        """`sums + values * x`, but `sums` in lanes that are padding, whatever x holds."""
+
+
+def read(ops: IndexOps, fields: Fields, name: str, index: Index) -> Index:
+    """An entry of a table, from its formula if it has one."""
+    formula = fields.formulas.get(name)
+    if formula is None:
+        return ops.element(fields, name, index)
+    if isinstance(formula, Periodic):
+        rounds, rest = index // formula.period, index % formula.period
+        return rest * formula.slope + rounds * formula.drift + formula.first
+    (_, first, slope), *later = formula.lines
+    result = index * slope + first
+    for edge, first, slope in later:
+        result = ops.choose(index, edge, result, index * slope + first)
+    return result
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Consecutive steps of a warp whose indices are in one array."""
+
+    array: str
+    first: Index
+    stop: Index
+    skipped: Index
+    """How many earlier steps have their indices in the other array."""
+    base: Index
+
+
+def warp_steps(ops: IndexOps, part: Part, warp: Index) -> list[Steps]:
+    fields = part.fields
+    first, stop = (read(ops, fields, "warp_steps", warp + at) for at in (0, 1))
+    if "near" not in fields:
+        return [Steps("far", first, stop, 0, 0)]
+    base = read(ops, fields, "warp_base", warp)
+    if "far" not in fields:
+        return [Steps("near", first, stop, 0, base)]
+    far_first, far_stop = (read(ops, fields, "warp_far", warp + at) for at in (0, 1))
+    middle = stop - (far_stop - far_first)
+    return [
+        Steps("near", first, middle, far_first, base),
+        Steps("far", middle, stop, stop - far_stop, 0),
+    ]
+
+
+def multiply_step(
+    ops: LaneOps, part: Part, steps: Steps, step: Index, sums: list[Lanes]
+) -> list[Lanes]:
+    """Add one step to `sums`, which has an item for each row that a lane works on."""
+    shape, sums = part.shape, list(sums)
+    columns = ops.columns(steps.array, step - steps.skipped, steps.base)
+    first_line = step * part.step_lines
+    for across in range(shape.width):
+        x = ops.fetch(columns, across * shape.span)
+        for down in range(shape.height):
+            values = _values(ops, part, first_line + (across * shape.height + down))
+            sums[down] = ops.multiply_add(values, x, sums[down])
+    return sums
+
+
+def _values(ops: LaneOps, part: Part, line: Index) -> Lanes:
+    match part.encoding:
+        case ConstantValues():
+            return ops.broadcast("values", 0, "live", line)
+        case StepValues():
+            return ops.broadcast("values", line, "live", line)
+        case DictionaryValues(bits=bits):
+            bits = max(bits, 8 // part.lanes)
+            return ops.lookup("table", ops.codes("values", line, bits), bits)
+        case _:
+            return ops.line("values", line)

@@ -1,0 +1,143 @@
+"""Interleaving the entries of a warp's threads, so that a step is contiguous in memory."""
+
+import numba
+import numpy as np
+
+from sparsepath.kernels.fields import Fields, allocate
+from sparsepath.kernels.partitioner import Warps
+from sparsepath.matrices.values import Array
+from sparsepath.strategies import Band
+from sparsepath.strategies.partition import NO_ENTRY, offsets
+
+
+def interleave(fields: Fields, band: Band, warps: Warps, starts: Array, counts: Array) -> Array:
+    """Add the column indices to `fields`, and return the source of each slot's value.
+
+    `starts` and `counts` have a row for each warp and a column for each of its threads.
+    """
+    stream, shape = warps.stream, warps.stream.shape
+    window = 2**band.column_bits
+    bases = np.zeros(len(starts), np.int64)
+    far_steps = warps.steps.copy() if band.column_bits == 32 else np.zeros_like(bases)
+    if band.column_bits < 32 and band.matrix_columns > window:
+        _place_windows(stream.columns, starts, counts, window, bases, far_steps)
+        if band.crosses_rows:  # These entries must stay in order.
+            far_steps = np.where(far_steps > 0, warps.steps, 0)
+    far_total, total = int(far_steps.sum()), int(warps.steps.sum())
+    near = allocate((total - far_total) * warps.threads, np.uint16)
+    far = allocate(far_total * warps.threads, np.int32)
+    sources = np.full(warps.slots, NO_ENTRY, stream.sources.dtype)
+    _fill(
+        stream.columns, stream.sources.ravel(), shape.span, shape.height * shape.width, starts,
+        counts, warps.steps, far_steps, bases, window, near, far, sources,
+    )  # fmt: skip
+    if len(near):
+        fields.add_table("warp_base", bases)
+        if band.column_bits == 8:
+            fields.add_array("near", near, np.uint8)
+        else:
+            fields.arrays["near"] = near
+    if len(far):
+        fields.arrays["far"] = far
+    if len(near) and len(far):
+        fields.add_table("warp_far", offsets(far_steps))
+    if band.crosses_rows:
+        closes = _mark_row_ends(band.indptr, starts, counts, offsets(warps.steps))
+        fields.add_array("closes", closes, f"u{max(1, warps.lanes // 8)}")
+    return sources
+
+
+@numba.njit(cache=True, nogil=True)
+def _place_windows(
+    columns: Array, starts: Array, counts: Array, window: int, bases: Array, far_steps: Array
+) -> None:
+    """Put each warp's window over its columns, and count the steps that those outside it need."""
+    threads = starts.shape[1]
+    middles = np.empty(threads, np.int64)
+    for warp in range(len(starts)):
+        low, high, busy = 2**31, 0, 0
+        for thread in range(threads):
+            start, count = starts[warp, thread], counts[warp, thread]
+            for entry in range(start, start + count):
+                low, high = min(low, columns[entry]), max(high, columns[entry])
+            if count:
+                middles[busy] = columns[start + count // 2]
+                busy += 1
+        if high - low < window:
+            bases[warp] = low if busy else 0
+            continue
+        centre, most_near = 0, 0
+        for candidate in range(0, busy, 1 + busy // 4):
+            near = 0
+            for other in range(busy):
+                near += abs(middles[other] - middles[candidate]) < window // 4
+            if near > most_near:
+                centre, most_near = middles[candidate], near
+        base = bases[warp] = max(low, min(centre - window // 2, high - window + 1))
+        for thread in range(threads):
+            outside = 0
+            for entry in range(starts[warp, thread], starts[warp, thread] + counts[warp, thread]):
+                outside += (columns[entry] < base) | (columns[entry] >= base + window)
+            far_steps[warp] = max(far_steps[warp], outside)
+
+
+@numba.njit(cache=True, nogil=True)
+def _fill(
+    columns: Array,
+    cells: Array,
+    span: int,
+    lines: int,
+    starts: Array,
+    counts: Array,
+    steps: Array,
+    far_steps: Array,
+    bases: Array,
+    window: int,
+    near: Array,
+    far: Array,
+    sources: Array,
+) -> None:
+    """Padding gets its warp's base for a column, which is always inside x."""
+    threads = starts.shape[1]
+    near_at = far_at = first_step = 0
+    for warp in range(len(starts)):
+        base, near_steps = bases[warp], steps[warp] - far_steps[warp]
+        near[near_at : near_at + near_steps * threads] = 0
+        far[far_at : far_at + far_steps[warp] * threads] = base
+        for thread in range(threads):
+            next_near, next_far = 0, near_steps
+            for entry in range(starts[warp, thread], starts[warp, thread] + counts[warp, thread]):
+                column = columns[entry]
+                if next_near < near_steps and base <= column < base + window:
+                    step = next_near
+                    next_near += 1
+                    near[near_at + step * threads + thread] = column - base
+                else:
+                    step = next_far
+                    next_far += 1
+                    far[far_at + (step - near_steps) * threads + thread] = column
+                slot = ((first_step + step) * lines * threads + thread) * span
+                if lines * span == 1:
+                    sources[slot] = cells[entry]
+                    continue
+                for line in range(lines):
+                    for lane in range(span):
+                        cell = (entry * lines + line) * span + lane
+                        sources[slot + line * threads * span + lane] = cells[cell]
+        near_at += near_steps * threads
+        far_at += far_steps[warp] * threads
+        first_step += steps[warp]
+
+
+@numba.njit(cache=True, nogil=True)
+def _mark_row_ends(indptr: Array, starts: Array, counts: Array, warp_steps: Array) -> Array:
+    ends = np.zeros(indptr[-1] + 1, np.uint8)
+    for end in indptr:
+        ends[end] = 1
+    closes = np.zeros(warp_steps[-1], np.uint64)
+    for warp in range(len(starts)):
+        for thread in range(starts.shape[1]):
+            for step in range(counts[warp, thread]):
+                bit = np.uint64(ends[starts[warp, thread] + step + 1])
+                closes[warp_steps[warp] + step] |= bit << np.uint64(thread)
+    return closes

@@ -1,0 +1,137 @@
+"""A layout: the arrays that a kernel reads, and the facts that its code is generated from.
+
+A block owns some rows and keeps a sum for each. Each *part* of its band runs warps that add to
+those sums. Then the block writes them to y or, for a row that it shares, to a partial sum.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+
+from sparsepath.graph import Plan
+from sparsepath.kernels.fields import Fields
+from sparsepath.matrices.values import Array
+from sparsepath.strategies import Device
+from sparsepath.strategies.partition import Shape
+from sparsepath.strategies.values import ValueEncoding
+
+SPARE_SUMS = 128
+"""Idle lanes and patches that overhang the last row add zeros to sums past the block's rows."""
+
+
+class Reduction(Enum):
+    THREAD = "each thread adds to its own row"
+    WARP = "all threads of a warp add to one row"
+    SEGMENTED = "threads cross rows"
+
+
+@dataclass(frozen=True)
+class Part:
+    """Warps that run the same code. A step is one entry for each thread of a warp.
+
+    Fields, indexed by:
+      block            block_warps (boundaries)
+      warp             warp_steps (boundaries); warp_far (boundaries among the wide steps, where
+                       there are both kinds); warp_base (what narrow indices count from)
+      warp or thread   targets (the block's row; by warp if `consecutive` or Reduction.WARP)
+      step and thread  near (narrow indices), far (32-bit indices)
+      step             closes (a bit for each lane whose row ends here; Reduction.SEGMENTED)
+      line             values, live (see `strategies.values`); a step has height * width lines
+    """
+
+    fields: Fields
+    shape: Shape
+    lanes: int
+    reduction: Reduction
+    consecutive: bool
+    """The threads of each warp add to consecutive rows."""
+    lanes_share_rows: bool
+    warps_share_rows: bool
+    encoding: ValueEncoding | None
+    sources: Array
+    """Where each slot's value is in the matrix, or NO_ENTRY. Kernels do not read it."""
+
+    @property
+    def threads(self) -> int:
+        return self.lanes // self.shape.span
+
+    @property
+    def step_lines(self) -> int:
+        return self.shape.height * self.shape.width
+
+
+@dataclass(frozen=True)
+class BandLayout:
+    """Fields: block_rows (boundaries among the band's rows) and first_row, by block.
+
+    Unless all blocks hold consecutive rows of y, `row_offsets` gives each row's distance from
+    `first_row`. Row numbers from the matrix's row count on are partial sums.
+    """
+
+    fields: Fields
+    parts: tuple[Part, ...]
+    blocks: int
+    most_rows: int
+    first_part_covers: bool
+    """The first part reaches every row, and from one warp only."""
+    has_partials: bool
+    block_positions: Array
+    """A row of y near each block, so that neighbours can run on one core."""
+    block_costs: Array
+
+
+@dataclass(frozen=True)
+class Layout:
+    plan: Plan
+    device: Device
+    rows: int
+    columns: int
+    dtype: np.dtype
+    bands: tuple[BandLayout, ...]
+    fixup: Fields
+    """For rows that blocks share: split_rows, split_partials (boundaries), partial_owner."""
+    split_rows: int
+    partials: int
+
+    def parts(self) -> Iterator[Part]:
+        for band in self.bands:
+            yield from band.parts
+
+    def arrays(self) -> dict[str, Array]:
+        """All that a product reads of the matrix, by unique name."""
+        owners = [band.fields for band in self.bands] + [part.fields for part in self.parts()]
+        return {
+            f"{fields.prefix}_{name}": array
+            for fields in (*owners, self.fixup)
+            for name, array in fields.arrays.items()
+        }
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays().values())
+
+
+@dataclass(frozen=True)
+class Variant:
+    """Which product a kernel computes from a layout."""
+
+    dtype: np.dtype
+    """Of x and y: the matrix's, or its double-precision twin."""
+    vectors: int = 1
+    """Columns of x and y, in row-major order. A power of two."""
+    conjugate: bool = False
+
+    @property
+    def is_complex(self) -> bool:
+        return self.dtype.kind == "c"
+
+    @property
+    def real(self) -> np.dtype:
+        return np.finfo(self.dtype).dtype
+
+    @property
+    def row_reals(self) -> int:
+        """Real numbers in a row of x or y."""
+        return self.vectors * (2 if self.is_complex else 1)

@@ -1,0 +1,108 @@
+"""Structure features: what the search reads from a matrix before it builds anything."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from sparsepath.matrices.values import (
+    Array,
+    code_values,
+    narrowed,
+    same_bits,
+    same_pattern,
+    transposed,
+)
+
+MOST_DISTINCT = 2**16 - 1
+"""Distinct values are counted up to what the widest dictionary holds."""
+
+
+@dataclass(frozen=True)
+class RowLengths:
+    """A summary of the row lengths of a matrix or of one band."""
+
+    rows: int
+    nnz: int
+    empty: int
+    shortest: int
+    longest: int
+    deviation: float
+
+    @classmethod
+    def of(cls, lengths: Array) -> "RowLengths":
+        if not len(lengths):
+            return cls(0, 0, 0, 0, 0, 0.0)
+        return cls(
+            rows=len(lengths),
+            nnz=int(lengths.sum()),
+            empty=len(lengths) - int(np.count_nonzero(lengths)),
+            shortest=int(lengths.min()),
+            longest=int(lengths.max()),
+            deviation=float(lengths.std()),
+        )
+
+    @property
+    def mean(self) -> float:
+        return self.nnz / max(self.rows, 1)
+
+
+@dataclass(frozen=True)
+class Features:
+    rows: int
+    columns: int
+    nnz: int
+    dtype: str
+    lengths: RowLengths
+    distinct_values: int | None
+    """None when there are more than MOST_DISTINCT."""
+    exact_bits: int
+    """The narrowest float (16, 32 or 64 bits) that holds every value exactly."""
+
+    @classmethod
+    def of(cls, matrix: sp.csr_array) -> "Features":
+        values = matrix.data
+        coded = code_values(values, MOST_DISTINCT + 1)
+        distinct = None if coded is None else len(coded[0]) - int(coded[1].all())
+        candidates = values if coded is None else coded[0]
+        exact = (bits for bits in (16, 32) if _holds(candidates, bits))
+        return cls(
+            rows=matrix.shape[0],
+            columns=matrix.shape[1],
+            nnz=matrix.nnz,
+            dtype=matrix.dtype.name,
+            lengths=RowLengths.of(np.diff(matrix.indptr)),
+            distinct_values=distinct,
+            exact_bits=next(exact, 64),
+        )
+
+    @property
+    def csr_bytes(self) -> int:
+        return self.nnz * (np.dtype(self.dtype).itemsize + 4) + 4 * (self.rows + 1)
+
+    @property
+    def flops(self) -> int:
+        return self.nnz * (8 if self.dtype.startswith("complex") else 2)
+
+
+def _holds(values: Array, bits: int, chunk: int = 2**16) -> bool:
+    starts = range(0, len(values), chunk)
+    return all(narrowed(values[at : at + chunk], bits) is not None for at in starts)
+
+
+def is_symmetric(matrix: sp.csr_array) -> bool:
+    mirror, _ = transposed(matrix)
+    return same_pattern(matrix, mirror) and same_bits(matrix.data, mirror.data)
+
+
+def pattern_digest(matrix: sp.csr_array) -> str:
+    """A hash of the shape and of where the nonzeros are."""
+    digest = hashlib.sha256(repr(tuple(map(int, matrix.shape))).encode())
+    digest.update(matrix.indptr.astype(np.int64))
+    digest.update(matrix.indices.astype(np.int32, copy=False))
+    return digest.hexdigest()
+
+
+def values_digest(matrix: sp.csr_array) -> str:
+    return hashlib.sha256(matrix.data.view(np.uint8)).hexdigest()

@@ -1,0 +1,97 @@
+"""What a matrix's values allow: few distinct ones, a narrower float, symmetry. All by bits."""
+
+from typing import Any
+
+import numba
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from sparsepath.matrices.canonical import offset_type
+
+Array = NDArray[Any]
+
+
+def words(values: Array) -> Array:
+    """The bits of each value, as a row of one or two unsigned words."""
+    size = min(values.itemsize, 8)
+    return values.view(f"u{size}").reshape(len(values), values.itemsize // size)
+
+
+def reals(values: Array) -> Array:
+    """A view with each complex value as two real ones."""
+    return values.view(values.real.dtype)
+
+
+def same_bits(left: Array, right: Array) -> bool:
+    return bool(np.array_equal(words(left), words(right)))
+
+
+def code_values(values: Array, limit: int) -> tuple[Array, Array] | None:
+    """`(table, codes)` with `table[codes] == values`, or None if that takes over `limit` entries.
+
+    Entry 0 is always +0.0, which layouts use for padding.
+    """
+    table = np.zeros(limit, values.dtype)
+    codes = np.empty(len(values), np.uint16)
+    used = _code_words(words(values), words(table), codes)
+    return (table[:used], codes) if used else None
+
+
+@numba.njit(cache=True, nogil=True)
+def _code_words(values: Array, table: Array, codes: Array) -> int:
+    bits = 10
+    while 1 << bits < 4 * min(len(table), len(values)):
+        bits += 1
+    cells = np.full(1 << bits, -1, np.int32)
+    cells[0] = 0
+    used = 1
+    for index in range(len(values)):
+        low, high = values[index, 0], values[index, -1]
+        mixed = np.uint64(low) + np.uint64(high) * np.uint64(6)
+        mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+        cell = np.int64(mixed >> np.uint64(64 - bits))
+        while True:
+            code = cells[cell]
+            if code < 0:
+                if used == len(table):
+                    return 0
+                table[used, 0], table[used, -1] = low, high
+                cells[cell] = used
+                used += 1
+            elif table[code, 0] == low and table[code, -1] == high:
+                codes[index] = code
+                break
+            else:
+                cell = (cell + 1) & (len(cells) - 1)
+    return used
+
+
+def narrowed(values: Array, bits: int) -> Array | None:
+    """The real parts and imaginary parts as float32, or as bfloat16 bits, if nothing is lost."""
+    parts = reals(values)
+    with np.errstate(all="ignore"):
+        single = parts.astype(np.float32)
+        if not same_bits(single.astype(parts.dtype), parts):
+            return None
+    if bits == 32:
+        return single
+    pattern = single.view(np.uint32)
+    return None if (pattern & 0xFFFF).any() else (pattern >> 16).astype(np.uint16)
+
+
+def transposed(matrix: sp.csr_array) -> tuple[sp.csr_array, Array]:
+    """The canonical transpose, and for each of its nonzeros the one of `matrix` that it is."""
+    numbers = np.arange(matrix.nnz, dtype=offset_type(matrix.nnz))
+    result = sp.csr_array((numbers, matrix.indices, matrix.indptr), shape=matrix.shape).T.tocsr()
+    origin = result.data
+    result.data = matrix.data[origin]
+    return result, origin
+
+
+def same_pattern(left: sp.csr_array, right: sp.csr_array) -> bool:
+    return bool(
+        left.shape == right.shape
+        and np.array_equal(left.indptr, right.indptr)
+        and np.array_equal(left.indices, right.indices)
+    )

@@ -1,0 +1,47 @@
+"""One small frozen class for each strategy: parameters, their ranges, and a pure transform."""
+
+from sparsepath.strategies.base import (
+    REGISTRY,
+    Choices,
+    Context,
+    MisfitError,
+    PlanError,
+    Stage,
+    Strategy,
+    one_of,
+    real,
+    register,
+    unregister,
+    whole,
+)
+from sparsepath.strategies.blocks import BlockNnz, BlockRows, BlockSplit, PadRows
+from sparsepath.strategies.columns import (
+    DenseBlocks,
+    DiagonalSteps,
+    NarrowColumns,
+    RowRuns,
+    SharedColumns,
+)
+from sparsepath.strategies.device import Device
+from sparsepath.strategies.execution import AlternateSweeps, CpuExecution, CudaExecution
+from sparsepath.strategies.partition import Band, Trunk
+from sparsepath.strategies.threads import (
+    SortThreads,
+    ThreadNnz,
+    ThreadRow,
+    ThreadSplit,
+    WarpLanes,
+    WarpRows,
+    WarpSplit,
+)
+from sparsepath.strategies.trunk import BandRows, Compress, Input, SortRows
+from sparsepath.strategies.values import (
+    ConstantValues,
+    DictionaryValues,
+    NarrowValues,
+    StepValues,
+)
+
+__all__ = [
+    "REGISTRY", "AlternateSweeps", "Band", "BandRows", "BlockNnz", "BlockRows", "BlockSplit", "Choices", "Compress", "ConstantValues", "Context", "CpuExecution", "CudaExecution", "DenseBlocks", "Device", "DiagonalSteps", "DictionaryValues", "Input", "MisfitError", "NarrowColumns", "NarrowValues", "PadRows", "PlanError", "RowRuns", "SharedColumns", "SortRows", "SortThreads", "Stage", "StepValues", "Strategy", "ThreadNnz", "ThreadRow", "ThreadSplit", "Trunk", "WarpLanes", "WarpRows", "WarpSplit", "one_of", "real", "register", "unregister", "whole",
+]

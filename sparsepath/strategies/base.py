@@ -1,0 +1,152 @@
+"""What every strategy is, and the registry that the graph is built from."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, field, fields
+from enum import IntEnum
+from types import MappingProxyType
+from typing import Any, ClassVar, TypeVar
+
+from sparsepath.matrices.features import Features, RowLengths
+from sparsepath.strategies.device import Device
+
+
+class PlanError(ValueError):
+    """A plan or one of its strategies is not legal."""
+
+
+class MisfitError(PlanError):
+    """A legal plan whose value encoding cannot hold this matrix's values."""
+
+
+class Stage(IntEnum):
+    """A path takes its strategies in this order, and at most one from each stage."""
+
+    INPUT = 0
+    EXECUTION = 10
+    SWEEP = 15
+    ORDER = 20
+    BAND = 30
+    COMPRESS = 40
+    PAD = 50
+    BLOCK = 60
+    DIAGONALS = 70
+    SHARED_COLUMNS = 72
+    DENSE_BLOCKS = 74
+    ROW_RUNS = 76
+    WARP = 80
+    THREAD = 90
+    THREAD_ORDER = 100
+    LANES = 110
+    COLUMNS = 120
+    VALUES = 130
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a strategy sees when it fits its ranges to a matrix."""
+
+    matrix: Features
+    lengths: RowLengths
+    """Of the band, or of the whole matrix before `compress`."""
+    device: Device
+
+
+Choices = Mapping[str, tuple[Any, ...]]
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """Subclass this as a frozen dataclass whose fields are the parameters, then `register` it."""
+
+    name: ClassVar[str]
+    stage: ClassVar[Stage]
+    only_after: ClassVar[tuple[str, ...]] = ()
+    """If not empty, the only strategies that this one may directly follow."""
+    never_after: ClassVar[tuple[str, ...]] = ()
+    because: ClassVar[str] = ""
+    """The reason for `only_after` or `never_after`, for error messages."""
+
+    @classmethod
+    def choices(cls, context: Context) -> Choices:
+        """The values worth trying for each parameter, in rising order."""
+        return {}
+
+    @classmethod
+    def promising(cls, context: Context) -> bool:
+        """Whether the search should offer this strategy when it is not required."""
+        return True
+
+    def apply(self, state: Any) -> Any:
+        """The pure transform: of a `Trunk` before `compress`, of a `Band` after it."""
+        return state
+
+    def __post_init__(self) -> None:
+        for spec in fields(self):
+            if "check" not in spec.metadata:
+                continue
+            accepts, wanted = spec.metadata["check"]
+            value = getattr(self, spec.name)
+            if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+                value = int(value)
+                object.__setattr__(self, spec.name, value)
+            if not accepts(value):
+                raise PlanError(f"{self.name}: {spec.name} must be {wanted}, not {value!r}")
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {spec.name: getattr(self, spec.name) for spec in fields(self)}
+
+    def __str__(self) -> str:
+        arguments = ", ".join(f"{key}={value}" for key, value in self.parameters.items())
+        return f"{self.name}({arguments})" if arguments else self.name
+
+
+def whole(least: int = 1, most: int = 2**31 - 1, default: Any = MISSING) -> Any:
+    """A parameter that is a whole number in a range. A default of None may be passed too."""
+
+    def accepts(value: Any) -> bool:
+        return (value is None is default) or (type(value) is int and least <= value <= most)
+
+    wanted = f"a whole number from {least} to {most}"
+    return field(default=default, metadata={"check": (accepts, wanted)})
+
+
+def real(above: float, most: float = math.inf, default: Any = MISSING) -> Any:
+    def accepts(value: Any) -> bool:
+        return isinstance(value, int | float) and math.isfinite(value) and above < value <= most
+
+    wanted = f"a number above {above}" + (f" and at most {most}" if most < math.inf else "")
+    return field(default=default, metadata={"check": (accepts, wanted)})
+
+
+def one_of(*options: Any, default: Any = MISSING) -> Any:
+    def accepts(value: Any) -> bool:
+        return any(type(value) is type(option) and value == option for option in options)
+
+    wanted = "one of " + ", ".join(map(str, options))
+    return field(default=default, metadata={"check": (accepts, wanted)})
+
+
+def doubling(least: int, most: float) -> tuple[int, ...]:
+    """`least`, twice that, and so on up to `most`. Never empty."""
+    return tuple(least << shift for shift in range(max(1, int(most // least)).bit_length()))
+
+
+_registry: dict[str, type[Strategy]] = {}
+REGISTRY: Mapping[str, type[Strategy]] = MappingProxyType(_registry)
+
+Registered = TypeVar("Registered", bound=type[Strategy])
+
+
+def register(strategy: Registered) -> Registered:
+    """Make a strategy a node of the graph. The search, plan files and drawings follow from that."""
+    if strategy.name in _registry:
+        raise ValueError(f"a strategy named {strategy.name} is already registered")
+    _registry[strategy.name] = strategy
+    return strategy
+
+
+def unregister(name: str) -> None:
+    del _registry[name]

@@ -1,0 +1,65 @@
+"""How a layout is run. These leave the partition alone, and the other device ignores them."""
+
+from dataclasses import dataclass
+
+from sparsepath.strategies.base import Choices, Context, Stage, Strategy, one_of, register, whole
+
+
+@register
+@dataclass(frozen=True)
+class CpuExecution(Strategy):
+    """One thread or all, how x is gathered, and how many bytes ahead the matrix is prefetched."""
+
+    name = "cpu_execution"
+    stage = Stage.EXECUTION
+    parallel: bool = one_of(False, True, default=True)
+    gather: str = one_of("loads", "packed", "instruction", default="loads")
+    """"loads" reads each index and each x; "packed" reads indices eight bytes at a time."""
+    prefetch: int = whole(least=0, most=2**20, default=0)
+
+    @classmethod
+    def choices(cls, context: Context) -> Choices:
+        small = context.matrix.nnz < 50_000 and context.device.threads > 1
+        instruction = ("instruction",) if "avx2" in context.device.features else ()
+        return {
+            "parallel": (False, True) if small else (True,),
+            "gather": ("loads", "packed", *instruction),
+            "prefetch": (0, 512, 1024, 2048, 4096),
+        }
+
+    @classmethod
+    def promising(cls, context: Context) -> bool:
+        return context.device.kind == "cpu"
+
+
+@register
+@dataclass(frozen=True)
+class CudaExecution(Strategy):
+    """Warps in a CUDA block, steps loaded at once, and whether the matrix bypasses the caches."""
+
+    name = "cuda_execution"
+    stage = Stage.EXECUTION
+    warps: int = one_of(1, 2, 4, 8, 16, default=4)
+    unroll: int = one_of(1, 2, 4, 8, default=4)
+    streaming: bool = one_of(False, True, default=False)
+
+    @classmethod
+    def choices(cls, context: Context) -> Choices:
+        return {"warps": (1, 2, 4, 8, 16), "unroll": (1, 2, 4, 8), "streaming": (False, True)}
+
+    @classmethod
+    def promising(cls, context: Context) -> bool:
+        return context.device.kind == "cuda"
+
+
+@register
+@dataclass(frozen=True)
+class AlternateSweeps(Strategy):
+    """Every other CPU product runs backwards, and starts on what is still in the cache."""
+
+    name = "alternate_sweeps"
+    stage = Stage.SWEEP
+
+    @classmethod
+    def promising(cls, context: Context) -> bool:
+        return context.device.kind == "cpu"

@@ -1,0 +1,201 @@
+"""The partition: which nonzero goes to which block, warp and thread.
+
+Strategies are pure functions on the two states here: `Trunk` up to `compress`, then a `Band`.
+"""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numba
+import numpy as np
+import scipy.sparse as sp
+
+from sparsepath.matrices.values import Array
+from sparsepath.strategies.device import Device
+
+if TYPE_CHECKING:
+    from sparsepath.strategies.values import ValueEncoding
+
+NO_ENTRY = -1
+"""Stands for a nonzero or a row that is only padding."""
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The cells that one stored column index stands for. The default is a single nonzero.
+
+    `span` adjacent lanes share the index. Lane i of them is `i * down` rows and `i * across`
+    columns from the first. Each lane also repeats for `height` rows and `width` column groups.
+    """
+
+    span: int = 1
+    down: int = 0
+    across: int = 0
+    height: int = 1
+    width: int = 1
+
+    @property
+    def cells(self) -> int:
+        return self.span * self.height * self.width
+
+    @property
+    def rows(self) -> int:
+        return self.span if self.down else self.height
+
+    @property
+    def row_cells(self) -> int:
+        return self.cells // self.rows
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Runs of consecutive entries: first whole rows, at the end one for each thread."""
+
+    target: Array
+    """The band's row that a run adds to."""
+    start: Array
+    count: Array
+    groups: Array
+    """Boundaries between runs that no warp crosses."""
+
+    def take(self, chosen: Array, groups: Array) -> "Runs":
+        return Runs(self.target[chosen], self.start[chosen], self.count[chosen], groups)
+
+    def cut(self, pieces: Array, size: Array | int) -> "Runs":
+        """Cut run i into `pieces[i]` runs of `size`; the last of them takes what is left."""
+        owner, rank = expand(pieces)
+        count = np.broadcast_to(size, pieces.shape)[owner]
+        skipped = rank * count
+        first = offsets(pieces)
+        last = first[1:][pieces > 0] - 1
+        count[last] = self.count[owner[last]] - skipped[last]
+        return Runs(self.target[owner], self.start[owner] + skipped, count, first[self.groups])
+
+    def split(self, most: int) -> "Runs":
+        """Cut each run into as few even pieces as keep them within `most`. Empty runs vanish."""
+        if not len(self.count) or 0 < self.count.min() <= self.count.max() <= most:
+            return self
+        pieces = -(-self.count // most)
+        return self.cut(pieces, -(-self.count // np.maximum(pieces, 1)))
+
+    def without_empty(self) -> "Runs":
+        filled = np.flatnonzero(self.count)
+        return self.take(filled, np.searchsorted(filled, self.groups))
+
+    def longest_first(self) -> "Runs":
+        return self.take(descending_within(self.count, self.groups), self.groups)
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Entries of one shape, and the threads that share them out."""
+
+    shape: Shape
+    columns: Array
+    """The stored column index of each entry."""
+    sources: Array
+    """For each entry and cell, a position in the matrix's values, or NO_ENTRY."""
+    runs: Runs
+
+
+@dataclass(frozen=True)
+class Trunk:
+    matrix: sp.csr_array
+    device: Device
+    order: Array
+    """The matrix's rows, in their current order."""
+    classes: Array
+    """The band of each position in `order`."""
+
+    @classmethod
+    def of(cls, matrix: sp.csr_array, device: Device) -> "Trunk":
+        rows = matrix.shape[0]
+        return cls(matrix, device, np.arange(rows, dtype=np.int32), np.zeros(rows, np.int8))
+
+    @property
+    def lengths(self) -> Array:
+        return np.diff(self.matrix.indptr)[self.order].astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Band:
+    """A local CSR matrix, and what the strategies so far have decided about it."""
+
+    device: Device
+    matrix_columns: int
+    rows: Array
+    """The matrix's row for each local row. A split row stands several times; filler is NO_ENTRY."""
+    indptr: Array
+    columns: Array
+    sources: Array
+    """For each entry, a position in the matrix's values, or NO_ENTRY."""
+    blocks: Array
+    """Boundaries between local rows."""
+    patches: tuple[Stream, ...] = ()
+    """Entries taken out of the local matrix because they need less than an index each."""
+    cuts: Runs | None = None
+    crosses_rows: bool = False
+    lanes: int | None = None
+    column_bits: int = 32
+    encoding: "ValueEncoding | None" = None
+
+    @property
+    def lengths(self) -> Array:
+        return np.diff(self.indptr)
+
+    @property
+    def runs(self) -> Runs:
+        if self.cuts is not None:
+            return self.cuts
+        return Runs(np.arange(len(self.rows)), self.indptr[:-1], self.lengths, self.blocks)
+
+    @property
+    def streams(self) -> tuple[Stream, ...]:
+        return (Stream(Shape(), self.columns, self.sources[:, None], self.runs), *self.patches)
+
+    def with_blocks(self, boundaries: Array) -> "Band":
+        """The same band cut into blocks at these local rows, 0 and the row count included."""
+        return replace(self, blocks=subdivide(boundaries, self.device.max_block_rows))
+
+    def with_block_rows(self, rows: int) -> "Band":
+        return self.with_blocks(subdivide(np.array([0, len(self.rows)]), rows))
+
+
+def offsets(counts: Array) -> Array:
+    """[2, 0, 3] -> [0, 2, 2, 5]"""
+    result = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=result[1:])
+    return result
+
+
+def expand(counts: Array) -> tuple[Array, Array]:
+    """[2, 0, 3] -> owners [0, 0, 2, 2, 2] and ranks [0, 1, 0, 1, 2]"""
+    owner = np.repeat(np.arange(len(counts)), counts)
+    return owner, np.arange(len(owner)) - offsets(counts)[owner]
+
+
+def subdivide(boundaries: Array, most: int) -> Array:
+    """Boundaries of ranges of at most `most`, none empty: [0, 5, 5, 7], 2 -> [0, 2, 4, 5, 7]"""
+    owner, rank = expand(-(-np.diff(boundaries) // most))
+    return np.append(boundaries[owner] + rank * most, boundaries[-1])
+
+
+@numba.njit(cache=True, nogil=True)
+def descending_within(keys: Array, groups: Array) -> Array:
+    """The stable order that sorts each group by falling key. Keys are small and not negative."""
+    order = np.empty(len(keys), np.int64)
+    for group in range(len(groups) - 1):
+        members = range(groups[group], groups[group + 1])
+        top = 0
+        for index in members:
+            top = max(top, keys[index])
+        places = np.zeros(top + 2, np.int64)
+        places[0] = groups[group]
+        for index in members:
+            places[top - keys[index] + 1] += 1
+        for key in range(top + 1):
+            places[key + 1] += places[key]
+        for index in members:
+            order[places[top - keys[index]]] = index
+            places[top - keys[index]] += 1
+    return order

@@ -1,0 +1,153 @@
+"""Strategies on the whole matrix: from `input` to `compress`."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numba
+import numpy as np
+
+from sparsepath.matrices.canonical import DTYPES, offset_type
+from sparsepath.matrices.values import Array
+from sparsepath.strategies.base import (
+    Choices,
+    Context,
+    PlanError,
+    Stage,
+    Strategy,
+    doubling,
+    one_of,
+    real,
+    register,
+    whole,
+)
+from sparsepath.strategies.partition import Band, Trunk, descending_within, offsets, subdivide
+
+MAX_BANDS = 32
+
+
+@register
+@dataclass(frozen=True)
+class Input(Strategy):
+    """The canonical matrix, read once for all trials."""
+
+    name = "input"
+    stage = Stage.INPUT
+    dtype: str = one_of(*DTYPES, default="float64")
+
+    @classmethod
+    def choices(cls, context: Context) -> Choices:
+        return {"dtype": (context.matrix.dtype,)}
+
+
+@register
+@dataclass(frozen=True)
+class SortRows(Strategy):
+    """Bins rows by length, longest bin first and empty rows last, within each `window` of rows.
+
+    Lengths [2,5,0,3,5,4] with step 1 give the order [1,4,5,3,0,2].
+    """
+
+    name = "sort_rows"
+    stage = Stage.ORDER
+    step: int = whole(default=1)
+    window: int | None = whole(default=None)
+
+    @classmethod
+    def choices(cls, context: Context) -> Choices:
+        steps = doubling(1, min(4, context.lengths.longest))
+        return {"step": steps, "window": (*doubling(128, min(16384, context.lengths.rows)), None)}
+
+    @classmethod
+    def promising(cls, context: Context) -> bool:
+        return context.lengths.shortest < context.lengths.longest
+
+    def apply(self, trunk: Trunk) -> Trunk:
+        lengths = trunk.lengths
+        if not len(lengths):
+            return trunk
+        bins = (lengths - lengths.min()) // self.step + (lengths > 0)
+        windows = subdivide(np.array([0, len(lengths)]), self.window or len(lengths))
+        return replace(trunk, order=trunk.order[descending_within(bins, windows)])
+
+
+@register
+@dataclass(frozen=True)
+class BandRows(Strategy):
+    """Sorts rows into length classes, each of which gets a path of its own.
+
+    The edges are 0, lowest, lowest * rate, ..., highest. A class holds its lower edge.
+    """
+
+    name = "band_rows"
+    stage = Stage.BAND
+    lowest: int = whole()
+    highest: int = whole()
+    rate: float = real(above=1, default=2)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.highest < self.lowest:
+            raise PlanError("band_rows: highest must be at least lowest")
+        if math.log(self.highest / self.lowest, self.rate) > MAX_BANDS - 2:
+            raise PlanError(f"band_rows: this rate gives more than {MAX_BANDS} classes")
+
+    @classmethod
+    def choices(cls, context: Context) -> Choices:
+        longest = context.lengths.longest
+        return {
+            "lowest": doubling(4, min(128, longest)),
+            "highest": doubling(128, min(4096, longest)),
+            "rate": (32,),
+        }
+
+    @classmethod
+    def promising(cls, context: Context) -> bool:
+        return context.lengths.longest > 4 * context.lengths.mean
+
+    @property
+    def edges(self) -> tuple[int, ...]:
+        edges, edge = {0, self.highest}, float(self.lowest)
+        while edge < self.highest:
+            edges.add(math.ceil(edge))
+            edge *= self.rate
+        return tuple(sorted(edges))
+
+    def classify(self, lengths: Array) -> Array:
+        return (np.searchsorted(self.edges, lengths, side="right") - 1).astype(np.int8)
+
+    def apply(self, trunk: Trunk) -> Trunk:
+        return replace(trunk, classes=self.classify(trunk.lengths))
+
+
+@register
+@dataclass(frozen=True)
+class Compress(Strategy):
+    """Makes each band a local matrix, with its rows and offsets counted from zero."""
+
+    name = "compress"
+    stage = Stage.COMPRESS
+
+    def apply(self, trunk: Trunk) -> dict[int, Band]:
+        """The bands that have rows, by class."""
+        present = np.flatnonzero(np.bincount(trunk.classes))
+        return {int(at): local_matrix(trunk, trunk.order[trunk.classes == at]) for at in present}
+
+
+def local_matrix(trunk: Trunk, rows: Array) -> Band:
+    matrix = trunk.matrix
+    starts = matrix.indptr[rows].astype(np.int64)
+    indptr = offsets(matrix.indptr[rows + 1] - starts)
+    sources = np.empty(indptr[-1], offset_type(matrix.nnz))
+    _number_entries(starts, indptr, sources)
+    columns = matrix.indices.astype(np.int32, copy=False)
+    if len(sources) < matrix.nnz or not np.array_equal(starts, indptr[:-1]):
+        columns = columns[sources]
+    band = Band(trunk.device, matrix.shape[1], rows, indptr, columns, sources, np.zeros(1, int))
+    return band.with_block_rows(trunk.device.default_block_rows)
+
+
+@numba.njit(cache=True, nogil=True)
+def _number_entries(starts: Array, indptr: Array, sources: Array) -> None:
+    for row in range(len(starts)):
+        for entry in range(indptr[row], indptr[row + 1]):
+            sources[entry] = starts[row] + entry - indptr[row]

@@ -1,0 +1,171 @@
+"""Lossless value encodings.
+
+Each turns a part's *slots* into named arrays. Slots have the shape (lines, lanes), where a line is
+one value for each lane. Padding has all bits zero, and a stored +0.0 is held as -0.0, so a kernel
+tells the two apart without a mask.
+"""
+
+from dataclasses import dataclass, replace
+
+import numba
+import numpy as np
+
+from sparsepath.matrices.values import Array, code_values, narrowed, reals, words
+from sparsepath.strategies.base import (
+    Choices,
+    Context,
+    MisfitError,
+    Stage,
+    Strategy,
+    one_of,
+    register,
+)
+from sparsepath.strategies.partition import Band
+
+
+@dataclass(frozen=True)
+class ValueEncoding(Strategy):
+    stage = Stage.VALUES
+
+    def apply(self, band: Band) -> Band:
+        return replace(band, encoding=self)
+
+    def encode(self, slots: Array) -> dict[str, Array]:
+        """The arrays that the kernel reads. Raises MisfitError rather than change a value."""
+        raise NotImplementedError
+
+    def slot_bytes(self, dtype: np.dtype, lanes: int) -> float:
+        raise NotImplementedError
+
+    def misfit(self, cause: str) -> MisfitError:
+        return MisfitError(f"{self} does not fit this matrix: {cause}")
+
+
+@register
+@dataclass(frozen=True)
+class ConstantValues(ValueEncoding):
+    """All values are equal, so a slot is one bit: nonzero or padding."""
+
+    name = "constant_values"
+
+    @classmethod
+    def promising(cls, context: Context) -> bool:
+        return context.matrix.distinct_values == 1
+
+    def encode(self, slots: Array) -> dict[str, Array]:
+        values, live, uniform = summarise_lines(slots)
+        distinct = words(values[live != 0])
+        if not uniform.all() or (distinct != distinct[:1]).any():
+            raise self.misfit("its values are not all equal")
+        return {"values": reals(values[[live.argmax()]]), "live": live}
+
+    def slot_bytes(self, dtype: np.dtype, lanes: int) -> float:
+        return 1 / min(lanes, 8)
+
+
+@register
+@dataclass(frozen=True)
+class StepValues(ValueEncoding):
+    """One value for all lanes of a step, as in a constant stencil. Other warps stay plain."""
+
+    name = "step_values"
+
+    @classmethod
+    def promising(cls, context: Context) -> bool:
+        return 1 < (context.matrix.distinct_values or 0) <= 1024
+
+    def encode(self, slots: Array) -> dict[str, Array]:
+        values, live, uniform = summarise_lines(slots)
+        if not uniform.all():
+            raise self.misfit("the values of a step differ")
+        return {"values": reals(values), "live": live}
+
+    def slot_bytes(self, dtype: np.dtype, lanes: int) -> float:
+        return 1 / min(lanes, 8) + dtype.itemsize / lanes
+
+
+@register
+@dataclass(frozen=True)
+class DictionaryValues(ValueEncoding):
+    """Codes of 4, 8 or 16 bits into a table. Code 0 is padding."""
+
+    name = "dictionary_values"
+    bits: int = one_of(4, 8, 16, default=8)
+
+    @classmethod
+    def choices(cls, context: Context) -> Choices:
+        distinct = context.matrix.distinct_values or 2**16
+        return {"bits": (next((bits for bits in (4, 8) if distinct < 2**bits), 16),)}
+
+    @classmethod
+    def promising(cls, context: Context) -> bool:
+        return 1 < (context.matrix.distinct_values or 0) < context.matrix.nnz / 16
+
+    def encode(self, slots: Array) -> dict[str, Array]:
+        coded = code_values(slots.ravel(), 2**self.bits)
+        if coded is None:
+            raise self.misfit(f"it has more than {2**self.bits - 1} distinct values")
+        table, codes = coded
+        codes = codes.astype(np.uint16 if self.bits == 16 else np.uint8, copy=False)
+        if self.bits == 4 and slots.shape[1] > 1:
+            codes = codes[::2] | codes[1::2] << 4
+        # The size does not depend on the values, so that new ones can take their place.
+        size = min(2**self.bits, max(32, slots.size + 1))
+        return {"table": reals(np.pad(table, (0, size - len(table)))), "values": codes}
+
+    def slot_bytes(self, dtype: np.dtype, lanes: int) -> float:
+        return max(self.bits / 8, 1 / lanes)
+
+
+@register
+@dataclass(frozen=True)
+class NarrowValues(ValueEncoding):
+    """Values as float32 or bfloat16, where that holds every one of them exactly."""
+
+    name = "narrow_values"
+    bits: int = one_of(16, 32, default=32)
+
+    @classmethod
+    def choices(cls, context: Context) -> Choices:
+        return {"bits": (16, 32) if context.matrix.exact_bits == 16 else (32,)}
+
+    @classmethod
+    def promising(cls, context: Context) -> bool:
+        matrix = context.matrix
+        return matrix.exact_bits < np.finfo(matrix.dtype).bits and matrix.distinct_values != 1
+
+    def encode(self, slots: Array) -> dict[str, Array]:
+        values = narrowed(slots.ravel(), self.bits)
+        if values is None:
+            raise self.misfit(f"its values need more than {self.bits} bits")
+        return {"values": values}
+
+    def slot_bytes(self, dtype: np.dtype, lanes: int) -> float:
+        return self.bits / 8 * (2 if dtype.kind == "c" else 1)
+
+
+def summarise_lines(slots: Array) -> tuple[Array, Array, Array]:
+    """For each line: one of its values, a bit for each live lane, and whether all are equal."""
+    lines, lanes = slots.shape
+    values, live = np.zeros(lines, slots.dtype), np.empty(lines, np.uint64)
+    uniform = np.empty(lines, np.bool_)
+    _summarise(words(slots.ravel()), lanes, words(values), live, uniform)
+    return values, live.astype(f"u{max(1, lanes // 8)}"), uniform
+
+
+@numba.njit(cache=True, nogil=True)
+def _summarise(slots: Array, lanes: int, values: Array, live: Array, uniform: Array) -> None:
+    for line in range(len(values)):
+        # The live values are all equal if OR and AND over them agree.
+        low = high = bits = np.uint64(0)
+        all_low = all_high = ~np.uint64(0)
+        for lane in range(lanes):
+            slot = line * lanes + lane
+            first, last = np.uint64(slots[slot, 0]), np.uint64(slots[slot, -1])
+            padding = ~np.uint64(0) if first == 0 else np.uint64(0)
+            bits |= np.uint64(first != 0) << np.uint64(lane)
+            low, high = low | first, high | last
+            all_low, all_high = all_low & (first | padding), all_high & (last | padding)
+        values[line, 0], values[line, -1] = low, high
+        live[line] = bits
+        uniform[line] = bits == 0 or (low == all_low and high == all_high)
