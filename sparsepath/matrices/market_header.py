@@ -103,7 +103,8 @@ def _parse_banner(line: str) -> tuple[str, str, str, str]:
         hints = (hint for starts, hint in _FOREIGN_STARTS.items() if line.startswith(starts))
         hint = next(hints, f"expected one like {_EXAMPLE}, found {quote(line)}")
         raise ValueError(f"no Matrix Market banner: {hint}")
-    if len(words) not in (4, 5):
+    # As in NIST's reader, a remark may follow the five words, unless it names a symmetry.
+    if len(words) < 4 or any(word in _SYMMETRIES for word in words[5:]):
         raise ValueError(f"the banner needs five words, as in {_EXAMPLE}, found {quote(line)}")
     return (
         _one_of(words[1], ("matrix", "vector"), "object"),

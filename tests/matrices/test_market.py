@@ -50,6 +50,7 @@ def test_files_as_people_write_them(name):
     ("text", "dense"),
     [
         (f"{REAL}\r1 2 1\r1 2 3\r", [[0, 3]]),
+        (f"{REAL} from caf\xe9.f90\n1 2 1\n1 2 3\n", [[0, 3]]),
         (f"{REAL}\n1 2 1\n1 2 3 ", [[0, 3]]),
         (f"{REAL}\n% caf\xe9 \x85 \x00 \xff\n1 2 1 % size\n1 2 3 % d\xe9j\xe0, vu\n", [[0, 3]]),
         (f"{REAL}\n1 2e+00 1\n1e+00 2.0 3\n", [[0, 3]]),
@@ -80,6 +81,7 @@ def test_unambiguous_forms_are_read(read, text, dense):
     [
         ("coordinate real\n2 2 0\n", "line 2: .*no symmetry"),
         ("coordinate quaternion general\n2 2 0\n", "line 1: .*field"),
+        (f"{REAL} symmetric\n2 2 0\n", "line 1: the banner needs five words"),
         ("array pattern general\n1 1\n", "pattern"),
         (f"{REAL}\n% only a comment\n", "size line"),
         (f"{REAL}\n-2 2 0\n", "line 2: the size line"),
