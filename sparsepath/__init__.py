@@ -1,1 +1,64 @@
-"""An autotuner for sparse matrix-vector products."""
+"""An autotuner for sparse matrix-vector products.
+
+op = sparsepath.tune(A)
+y = op @ x
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from sparsepath._version import __version__
+
+if TYPE_CHECKING:
+    from sparsepath import graph, matrices, strategies
+    from sparsepath.api import build, tune
+    from sparsepath.graph import Plan
+    from sparsepath.kernels.backend import DeviceError
+    from sparsepath.matrices.reading import read_matrix
+    from sparsepath.operator import Operator
+    from sparsepath.strategies import MisfitError, PlanError
+    from sparsepath.tuner.log import read_log
+    from sparsepath.tuner.records import Result
+
+__all__ = [
+    "DeviceError",
+    "MisfitError",
+    "Operator",
+    "Plan",
+    "PlanError",
+    "Result",
+    "__version__",
+    "build",
+    "graph",
+    "matrices",
+    "read_log",
+    "read_matrix",
+    "strategies",
+    "tune",
+]
+
+_HOMES = {
+    "DeviceError": "kernels.backend",
+    "MisfitError": "strategies",
+    "Operator": "operator",
+    "Plan": "graph",
+    "PlanError": "strategies",
+    "Result": "tuner.records",
+    "build": "api",
+    "read_log": "tuner.log",
+    "read_matrix": "matrices.reading",
+    "tune": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `import sparsepath` and `--help` are quick."""
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -13,7 +13,7 @@ class CpuExecution(Strategy):
     name = "cpu_execution"
     stage = Stage.EXECUTION
     parallel: bool = one_of(False, True, default=True)
-    gather: str = one_of("loads", "packed", "instruction", default="loads")
+    gather: str = one_of("loads", "packed", "instruction", default="packed")
     """"loads" reads each index and each x; "packed" reads indices eight bytes at a time."""
     prefetch: int = whole(least=0, most=2**20, default=0)
 

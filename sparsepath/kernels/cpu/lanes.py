@@ -260,4 +260,6 @@ class VectorLanes:
 
     def _nonzero(self, vector: Value) -> Value:
         bits = Type(f"i{vector.type.bits}", vector.type.width)
-        return self.code.binary("icmp ne", self.code.convert("bitcast", vector, bits), ir.zero(bits))
+        return self.code.binary(
+            "icmp ne", self.code.convert("bitcast", vector, bits), ir.zero(bits)
+        )

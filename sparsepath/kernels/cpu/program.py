@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from sparsepath.kernels.backend import Run
 from sparsepath.kernels.cpu.generator import band_kernel, fixup_kernel
 from sparsepath.kernels.cpu.jit import compile_source
 from sparsepath.kernels.cpu.lanes import Kernel
-from sparsepath.kernels.cpu.runtime import Run, runtime
+from sparsepath.kernels.cpu.runtime import runtime
 from sparsepath.kernels.layout import Layout, Variant
 from sparsepath.matrices.values import Array
 from sparsepath.strategies import AlternateSweeps, CpuExecution

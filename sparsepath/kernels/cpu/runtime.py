@@ -5,20 +5,17 @@ import os
 import re
 import string
 import threading
-from collections.abc import Callable
 from importlib import resources
 from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
 
+from sparsepath.kernels.backend import Run
 from sparsepath.kernels.cpu.host import MAX_THREADS, host_device
 from sparsepath.kernels.cpu.jit import MachineCode
 from sparsepath.kernels.fields import allocate
 from sparsepath.matrices.values import Array
-
-Run = Callable[[Any, Any, Any, Any], bool]
-"""run(x, y, alpha, beta). False means that the arguments need converting, and nothing was done."""
 
 SPINS = 1_000
 """Rounds that a waiting thread keeps its core: some tens of microseconds."""

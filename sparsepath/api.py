@@ -1,0 +1,109 @@
+"""`tune` and `build`."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import DTypeLike
+
+from sparsepath.graph import Plan
+from sparsepath.kernels.backend import Backend, backend_for
+from sparsepath.kernels.cpu.host import MAX_THREADS
+from sparsepath.matrices.canonical import canonical, value_type
+from sparsepath.matrices.reading import matrix_name, read_matrix
+from sparsepath.operator import Operator, is_cupy, operator_for, to_scipy
+from sparsepath.product import Pair, Product, is_own_transpose
+from sparsepath.strategies import Input
+from sparsepath.tuner.log import LogWriter
+from sparsepath.tuner.options import Options, make_header, whole_number
+from sparsepath.tuner.records import Trial
+from sparsepath.tuner.tuning import find_kernel
+
+PathLike = str | os.PathLike[str]
+
+
+def tune(
+    A: Any,
+    device: str | None = None,
+    *,
+    budget: float | None = None,
+    trials: int | None = None,
+    threads: int | None = None,
+    dtype: DTypeLike | None = None,
+    seed: int = 0,
+    transpose: bool = False,
+    require: Iterable[str] = (),
+    exclude: Iterable[str] = (),
+    log: PathLike | None = None,
+    cache: bool = True,
+    progress: Callable[[Trial], None] | None = None,
+) -> Operator:
+    """Search for the fastest product with A, and return it as a LinearOperator.
+
+    Args:
+        A: a path, or any SciPy or CuPy sparse matrix. It is copied and never changed.
+        device: "cpu" or "cuda". By default, where A lives.
+        budget: seconds of search: 5 unless `trials` is given. 0 builds the predicted plan.
+        trials: stop after this many candidates.
+        threads: by default the cores that this process may use, capped by OMP_NUM_THREADS.
+        dtype: the type to multiply in. By default A's, or float64 for integers.
+        seed: for the search's proposals and the vector that checks them.
+        transpose: give half of the budget to `op.T`, unless A is symmetric or Hermitian.
+        require: names of strategies that every plan must hold.
+        exclude: names of strategies that no plan may hold.
+        log: a JSON Lines file for the trials. An existing one is resumed.
+        cache: reuse and store plans on disk. `log` or `trials` always searches.
+        progress: called with each trial as it ends.
+    """
+    options = Options.checked(budget, trials, seed, require, exclude)
+    backend = _backend(A, device, threads)
+    matrix = _matrix(A, dtype)
+    name = matrix_name(A) if isinstance(A, str | os.PathLike) else None
+    header = None if log is None else make_header(matrix, name, backend.device, options)
+    if transpose and options.budget and not is_own_transpose(matrix):
+        options = replace(options, budget=options.budget / 2)
+
+    def tuned(side: sp.csr_array, backend: Backend) -> Product:
+        writer = header and LogWriter(log, replace(header, transposed=side is not matrix))
+        candidate, result = find_kernel(side, backend, options, writer, cache, progress)
+        return Product(side, candidate.resident, candidate.run, result)
+
+    pair = Pair(tuned(matrix, backend), backend)
+    if transpose:
+        pair.add_transpose(tuned)
+    return operator_for(pair)
+
+
+def build(
+    A: Any,
+    plan: Plan | Mapping[str, Any] | PathLike,
+    device: str | None = None,
+    threads: int | None = None,
+) -> Operator:
+    """The operator of a plan, given as itself, its dict or its file. Nothing is searched or timed.
+
+    Raises MisfitError if the plan's value encoding cannot hold A's values. The operator has the
+    plan's dtype if that loses nothing of A's, and otherwise A's: precision is never lowered.
+    """
+    plan = Plan.load(plan)
+    backend = _backend(A, device, threads)
+    matrix = _matrix(A, None)
+    dtype = value_type(np.result_type(matrix.dtype, plan.dtype))
+    matrix.data = matrix.data.astype(dtype, copy=False)
+    plan = replace(plan, trunk=(Input(dtype.name), *plan.trunk[1:]))
+    return operator_for(Pair(Product.build(matrix, plan, backend), backend))
+
+
+def _backend(A: Any, device: str | None, threads: int | None) -> Backend:
+    if threads is not None:
+        threads = whole_number("threads", threads, 1, MAX_THREADS)
+    return backend_for(device or ("cuda" if is_cupy(A) else "cpu"), threads)
+
+
+def _matrix(A: Any, dtype: DTypeLike | None) -> sp.csr_array:
+    if not isinstance(A, str | os.PathLike):
+        return canonical(to_scipy(A), dtype)
+    return read_matrix(A) if dtype is None else canonical(read_matrix(A), dtype)

@@ -1,0 +1,62 @@
+"""What the tuner and the operator need from a device, and how to get one by name."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, Protocol
+
+import scipy.sparse as sp
+
+from sparsepath.kernels.layout import Layout, Variant
+from sparsepath.matrices.values import Array
+from sparsepath.strategies import Device
+
+Run = Callable[[Any, Any, Any, Any], bool]
+"""run(x, y, alpha, beta) on flat arrays. False means that nothing was done, because an argument
+is not exactly what the kernel takes."""
+
+Timer = Callable[[int], float]
+"""Makes this many calls, and returns the seconds for each."""
+
+
+class DeviceError(RuntimeError):
+    """The device that was asked for cannot be used."""
+
+
+class Resident(Protocol):
+    """A layout on its device."""
+
+    layout: Layout
+
+    def compile(self, variant: Variant) -> Run: ...
+
+    def refresh_values(self) -> None:
+        """Take over values that were written into the layout."""
+
+
+class Backend(Protocol):
+    device: Device
+    xp: ModuleType
+    """NumPy or CuPy."""
+    baseline_name: str
+
+    def load(self, layout: Layout) -> Resident: ...
+
+    def to_host(self, array: Any) -> Array: ...
+
+    def timer(self, call: Callable[[], Any]) -> Timer: ...
+
+    def baseline(self, matrix: sp.csr_array, x: Any) -> Callable[[], Any]:
+        """The product that the user would have without sparsepath."""
+
+
+def backend_for(device: str, threads: int | None = None) -> Backend:
+    if device == "cpu":
+        from sparsepath.kernels.cpu.backend import CpuBackend
+        from sparsepath.kernels.cpu.host import host_device
+
+        return CpuBackend(host_device(threads))
+    if device == "cuda":
+        from sparsepath.kernels.cuda.backend import CudaBackend
+
+        return CudaBackend()
+    raise ValueError(f'device must be "cpu" or "cuda", not {device!r}')

@@ -1,0 +1,1 @@
+"""The search: prediction, Optuna, verification, timing, logs and the cache."""

@@ -1,0 +1,96 @@
+"""Building, checking and timing candidates for one matrix."""
+
+import functools
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import scipy.sparse as sp
+
+from sparsepath.graph import Plan
+from sparsepath.kernels.backend import Backend, Resident, Run
+from sparsepath.kernels.layout import Variant
+from sparsepath.kernels.lowering import lower
+from sparsepath.kernels.partitioner import Partitioner
+from sparsepath.tuner.verify import Reference
+
+SAMPLE_SECONDS = 5e-4
+SHARED_WORK_BYTES = 2**27
+
+
+class Stopwatch:
+    """Times one call, in samples that are long enough to measure."""
+
+    def __init__(self, backend: Backend, call: Callable[[], Any]) -> None:
+        self._timer = backend.timer(call)
+        self._calls = 2  # Even, because sweeps may alternate.
+        while self._calls * self._timer(self._calls) < SAMPLE_SECONDS / 2 and self._calls < 1024:
+            self._calls *= 2
+        self.samples: list[float] = []
+
+    def sample(self, count: int, warm_up: bool = False) -> None:
+        if warm_up:
+            self._timer(self._calls)
+        self.samples += [self._timer(self._calls) for _ in range(count)]
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(self.samples)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A plan that has been built and has given the right answer."""
+
+    resident: Resident
+    run: Run
+
+
+class Bench:
+    def __init__(self, matrix: sp.csr_array, backend: Backend, seed: int) -> None:
+        self.matrix, self.backend = matrix, backend
+        self._partitioner = Partitioner(matrix, backend.device, SHARED_WORK_BYTES)
+        self._reference = Reference(matrix, seed)
+        self._x = backend.xp.asarray(self._reference.x)
+        self._y = backend.xp.empty(matrix.shape[0], matrix.dtype)
+
+    def build(self, plan: Plan, phases: dict[str, float] | None = None) -> Candidate:
+        """Raises MisfitError, MemoryError or WrongResultError. Adds its seconds to `phases`."""
+        lap = phase_clock({} if phases is None else phases)
+        resident = self.backend.load(lower(plan, self._partitioner))
+        lap("layout")
+        run = resident.compile(Variant(self.matrix.dtype))
+        lap("compile")
+        self._y.fill(float("nan"))
+        run(self._x, self._y, 1.0, 0.0)
+        self._reference.check(self.backend.to_host(self._y))
+        lap("check")
+        return Candidate(resident, run)
+
+    def stopwatch(self, candidate: Candidate) -> Stopwatch:
+        return Stopwatch(self.backend, functools.partial(candidate.run, self._x, self._y, 1.0, 0.0))
+
+    def baseline_stopwatch(self) -> Stopwatch:
+        return Stopwatch(self.backend, self.backend.baseline(self.matrix, self._x))
+
+
+def phase_clock(phases: dict[str, float]) -> Callable[[str], None]:
+    """A function that books the time since its last call under a name."""
+    last = time.perf_counter()
+
+    def lap(name: str) -> None:
+        nonlocal last
+        phases[name] = -last + (last := time.perf_counter())
+
+    return lap
+
+
+def take_turns(stopwatches: Sequence[Stopwatch], rounds: int, deadline: float) -> None:
+    """Sample each in turn, so that all meet the same noise. One round is always taken."""
+    for _ in range(rounds):
+        for stopwatch in stopwatches:
+            stopwatch.sample(2, warm_up=True)
+        if time.perf_counter() > deadline:
+            return

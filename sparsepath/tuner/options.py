@@ -1,0 +1,106 @@
+"""The options of a search, checked once, and the header that records them in a log."""
+
+import datetime
+import hashlib
+import importlib.metadata
+import math
+import numbers
+import platform
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import scipy.sparse as sp
+
+from sparsepath._version import __version__
+from sparsepath.graph.successions import strategy_named
+from sparsepath.matrices.features import pattern_digest, values_digest
+from sparsepath.matrices.picture import picture
+from sparsepath.strategies import Device
+from sparsepath.tuner.records import LOG_VERSION, Header
+
+DEFAULT_BUDGET = 5.0
+
+
+@dataclass(frozen=True)
+class Options:
+    budget: float | None = DEFAULT_BUDGET
+    """None where only `trials` ends the search."""
+    trials: int | None = None
+    seed: int = 0
+    require: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    method: str = "guided"
+    """For comparison, "optuna" or "random" leave out predictions and neighbours."""
+
+    @classmethod
+    def checked(
+        cls,
+        budget: float | None,
+        trials: int | None,
+        seed: int,
+        require: Iterable[str],
+        exclude: Iterable[str],
+    ) -> "Options":
+        if trials is not None:
+            trials = whole_number("trials", trials, 0)
+        elif budget is None:
+            budget = DEFAULT_BUDGET
+        if budget is not None and not (isinstance(budget, numbers.Real) and 0 <= budget < math.inf):
+            raise ValueError(f"budget must be a number of seconds, 0 or more, not {budget!r}")
+        budget = None if budget is None else float(budget)
+        return cls(budget, trials, whole_number("seed", seed, 0), _names(require), _names(exclude))
+
+    @property
+    def searches(self) -> bool:
+        return self.budget != 0 and self.trials != 0
+
+
+def whole_number(name: str, value: Any, least: int, most: float = math.inf) -> int:
+    if not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        limits = f"{least} or more" if most == math.inf else f"from {least} to {most}"
+        raise ValueError(f"{name} must be a whole number, {limits}, not {value!r}")
+    return int(value)
+
+
+def _names(names: Iterable[str]) -> tuple[str, ...]:
+    listed = [names] if isinstance(names, str) else names
+    return tuple(sorted({strategy_named(name).name for name in listed}))
+
+
+def describe_machine(device: Device) -> dict[str, Any]:
+    """Times are comparable where this is equal."""
+    return {
+        "device": device.kind,
+        "name": device.name,
+        "architecture": device.architecture,
+        "threads": device.threads,
+        "vector_bytes": device.vector_bytes,
+        "last_cache_bytes": device.last_cache_bytes,
+        "system": platform.system(),
+    }
+
+
+def make_header(matrix: sp.csr_array, name: str | None, device: Device, options: Options) -> Header:
+    identity = pattern_digest(matrix) + matrix.dtype.name + values_digest(matrix)
+    libraries = ("numpy", "scipy", "llvmlite", "optuna")
+    return Header(
+        version=LOG_VERSION,
+        started=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        matrix={
+            "name": name,
+            "rows": int(matrix.shape[0]),
+            "columns": int(matrix.shape[1]),
+            "nnz": int(matrix.nnz),
+            "dtype": matrix.dtype.name,
+            "digest": hashlib.sha256(identity.encode()).hexdigest(),
+            **picture(matrix),
+        },
+        machine=describe_machine(device),
+        versions={
+            "sparsepath": __version__,
+            "python": platform.python_version(),
+            **{library: importlib.metadata.version(library) for library in libraries},
+        },
+        options=asdict(options),
+    )

@@ -1,0 +1,46 @@
+"""Checking a candidate's product against SciPy's, row by row."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from sparsepath.matrices.values import Array, reals
+
+
+class WrongResultError(RuntimeError):
+    pass
+
+
+class Reference:
+    """A random x, its product in double precision, and how far each row may be from that."""
+
+    def __init__(self, matrix: sp.csr_array, seed: int) -> None:
+        rng = np.random.default_rng(seed % 2**32)
+        self.x = np.empty(matrix.shape[1], matrix.dtype)
+        parts = reals(self.x)
+        parts[:] = rng.uniform(0.5, 1, len(parts)) * rng.choice((-1, 1), len(parts))
+        wide = self.x.astype(np.result_type(matrix.dtype, np.float64))
+        limits = np.finfo(matrix.dtype)
+
+        def with_values(values: Array) -> sp.csr_array:
+            return sp.csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+        with np.errstate(all="ignore"):
+            self._expected = matrix @ wide
+            scale = with_values(abs(matrix.data)) @ abs(wide)
+            terms = np.diff(matrix.indptr) + 4.0
+            self._allowed = 2 * terms * (limits.eps * scale + limits.smallest_subnormal)
+            # Near overflow, a row may be finite in one order of summation and not in another.
+            self._checked = scale < limits.max / 4
+            self._poisoned = np.zeros(len(scale), bool)
+            unusual = np.flatnonzero(~np.isfinite(matrix.data))
+            self._poisoned[np.searchsorted(matrix.indptr, unusual, side="right") - 1] = True
+
+    def check(self, y: Array) -> None:
+        with np.errstate(all="ignore"):
+            wrong = self._checked & ~(abs(y - self._expected) <= self._allowed)
+        wrong |= self._poisoned & np.isfinite(y)
+        if wrong.any():
+            row = int(wrong.argmax())
+            raise WrongResultError(
+                f"{wrong.sum()} rows are wrong: row {row} is {y[row]}, not {self._expected[row]}"
+            )
