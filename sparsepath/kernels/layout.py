@@ -67,7 +67,8 @@ class BandLayout:
     """Fields: block_rows (boundaries among the band's rows) and first_row, by block.
 
     Unless all blocks hold consecutive rows of y, `row_offsets` gives each row's distance from
-    `first_row`. Row numbers from the matrix's row count on are partial sums.
+    `first_row`. Row numbers from the matrix's row count on are partial sums. `next_low` and
+    `next_high` are columns worth prefetching.
     """
 
     fields: Fields

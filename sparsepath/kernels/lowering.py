@@ -10,10 +10,10 @@ from sparsepath.kernels.fields import Fields
 from sparsepath.kernels.interleave import interleave
 from sparsepath.kernels.layout import BandLayout, Layout, Part, Reduction
 from sparsepath.kernels.partitioner import Partitioner, Warps, pack_warps
-from sparsepath.kernels.slots import add_values, gather_slots
+from sparsepath.kernels.slots import add_values, slot_chunks
 from sparsepath.matrices.limits import check_memory
 from sparsepath.matrices.values import Array
-from sparsepath.strategies import Band, Device, StepValues
+from sparsepath.strategies import Band, CpuExecution, Device, MisfitError, StepValues
 from sparsepath.strategies.partition import Shape, expand, offsets
 from sparsepath.strategies.values import summarise_lines
 
@@ -24,7 +24,7 @@ def lower(plan: Plan, partitioner: Partitioner) -> Layout:
     bands = [band for band in partitioner.bands(plan) if (band.rows[:1] >= 0).any()]
     packed = [pack_warps(band, matrix.dtype.itemsize) for band in bands]
     slots = sum(warps.slots for streams in packed for warps in streams)
-    check_memory(slots * (2 * matrix.dtype.itemsize + 8), "this plan's layout")
+    check_memory(slots * (matrix.dtype.itemsize + 12), "this plan's layout")
 
     visits = np.zeros(matrix.shape[0], np.int64)
     for band in bands:
@@ -35,6 +35,7 @@ def lower(plan: Plan, partitioner: Partitioner) -> Layout:
     layouts: list[BandLayout] = []
     shared: list[Array] = []
     partials = 0
+    prefetches = device.kind == "cpu" and (plan.find(CpuExecution) or CpuExecution()).prefetch
     while bands:  # Each partition is dropped as soon as it is lowered.
         band = bands.pop(0)
         rows = band.rows[band.rows >= 0].astype(np.int64)
@@ -43,6 +44,8 @@ def lower(plan: Plan, partitioner: Partitioner) -> Layout:
         rows[split] = matrix.shape[0] + partials + np.arange(len(split))
         partials += len(split)
         layouts.append(_lower_band(f"band{len(layouts)}", band, packed.pop(0), rows, matrix))
+        if prefetches and not layouts[-1].has_partials and "row_offsets" not in layouts[-1].fields:
+            _add_frontiers(layouts[-1].fields, band, matrix)
     fixup, split_rows = _fixup(np.concatenate([np.zeros(0, np.int64), *shared]))
     rows_count, columns = map(int, matrix.shape)
     return Layout(
@@ -55,6 +58,18 @@ def _band_of_empty_rows(rows: Array, device: Device) -> Band:
     nothing = np.zeros(0, np.int32)
     band = Band(device, 0, rows, np.zeros(len(rows) + 1, np.int64), nothing, nothing, nothing)
     return band.with_block_rows(device.max_block_rows)
+
+
+def _add_frontiers(fields: Fields, band: Band, matrix: sp.csr_array) -> None:
+    """Where the next block's lowest and highest columns begin, which is the x it finds cold."""
+    if not matrix.nnz:
+        return
+    first, stop = band.blocks[:-1], band.blocks[1:]
+    lows = np.minimum.reduceat(matrix.indices.take(matrix.indptr[band.rows], mode="clip"), first)
+    ends = matrix.indices.take(matrix.indptr[band.rows + 1] - 1, mode="clip")
+    highs = np.maximum(np.maximum.reduceat(ends, first) - (stop - first), 0)
+    fields.add_array("next_low", np.roll(lows, -1), np.int32)
+    fields.add_array("next_high", np.roll(highs, -1), np.int32)
 
 
 def _fixup(partial_rows: Array) -> tuple[Fields, int]:
@@ -126,22 +141,23 @@ def _reaches_every_row(warps: Warps, rows: int) -> bool:
 
 
 def _lower_stream(name: str, band: Band, warps: Warps, values: Array) -> list[Part]:
+    """One part or, where only some warps have one value a step, two."""
     part = _lower_warps(name, band, warps)
-    if isinstance(part.encoding, StepValues):
-        uniform = summarise_lines(gather_slots(values, part.sources, part.lanes))[2]
-        lines = offsets(warps.steps) * part.step_lines
-        fits = np.diff(offsets(~uniform)[lines]) == 0
-        if not fits.all():
-            plain = replace(band, encoding=None)
-            # A second loop costs more than a few warps save.
-            if 8 * warps.steps[fits].sum() < warps.steps.sum():
-                return [add_values(replace(part, encoding=None), values)]
-            del part
-            return [
-                add_values(_lower_warps(name, band, warps.take(fits)), values),
-                add_values(_lower_warps(f"{name}_plain", plain, warps.take(~fits)), values),
-            ]
-    return [add_values(part, values)]
+    try:
+        return [add_values(part, values)]
+    except MisfitError:
+        if not isinstance(part.encoding, StepValues):
+            raise
+    uniform = summarise_lines(slot_chunks(part, values))[2]
+    fits = np.diff(offsets(~uniform)[offsets(warps.steps) * part.step_lines]) == 0
+    if 8 * warps.steps[fits].sum() < warps.steps.sum():  # Too few to pay for a second loop.
+        return [add_values(replace(part, encoding=None), values)]
+    del part
+    plain = replace(band, encoding=None)
+    return [
+        add_values(_lower_warps(name, band, warps.take(fits)), values),
+        add_values(_lower_warps(f"{name}_plain", plain, warps.take(~fits)), values),
+    ]
 
 
 def _lower_warps(name: str, band: Band, warps: Warps) -> Part:

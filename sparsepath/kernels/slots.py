@@ -1,22 +1,32 @@
 """Putting a matrix's values into a layout, at first and again when they change."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numba
 import numpy as np
 
 from sparsepath.kernels.fields import allocate
 from sparsepath.kernels.layout import Layout, Part
-from sparsepath.matrices.values import Array, reals, words
+from sparsepath.matrices.values import Array, reals
 
 
-def gather_slots(values: Array, sources: Array, lanes: int, out: Array | None = None) -> Array:
+CHUNK = 2**15
+"""Slots that are encoded at a time, while they are in the cache."""
+
+
+def _gather_slots(values: Array, sources: Array, slots: Array) -> None:
     """The value of each slot, in the form that `strategies.values` describes."""
-    slots = allocate(len(sources), values.dtype) if out is None else out.view(values.dtype)
-    parts = 2 if values.dtype.kind == "c" else 1
-    bits, slot_bits = words(reals(values)).ravel(), words(reals(slots)).ravel()
-    _gather(bits, sources, parts, bits.dtype.type(1 << 8 * bits.itemsize - 1), slot_bits)
-    return slots.reshape(-1, lanes)
+    bits = reals(values).view(f"u{values.real.itemsize}")
+    minus_zero = bits.dtype.type(1 << 8 * bits.itemsize - 1)
+    _gather(bits, sources, values.itemsize // bits.itemsize, minus_zero, slots.view(bits.dtype))
+
+
+def slot_chunks(part: Part, values: Array) -> Iterator[Array]:
+    buffer = np.empty(min(CHUNK, len(part.sources)), values.dtype)
+    for start in range(0, len(part.sources), CHUNK):
+        sources = part.sources[start : start + CHUNK]
+        _gather_slots(values, sources, buffer[: len(sources)])
+        yield buffer[: len(sources)].reshape(-1, part.lanes)
 
 
 @numba.njit(cache=True, nogil=True)
@@ -33,11 +43,11 @@ def _gather(bits: Array, sources: Array, parts: int, minus_zero: int, slots: Arr
 
 
 def add_values(part: Part, values: Array) -> Part:
-    slots = gather_slots(values, part.sources, part.lanes)
     if part.encoding is None:
-        part.fields.arrays["values"] = reals(slots.ravel())
+        part.fields.arrays["values"] = slots = reals(allocate(len(part.sources), values.dtype))
+        _gather_slots(values, part.sources, slots)
     else:
-        for name, array in part.encoding.encode(slots).items():
+        for name, array in part.encoding.encode(slot_chunks(part, values)).items():
             part.fields.add_array(name, array)
     return part
 
@@ -45,14 +55,14 @@ def add_values(part: Part, values: Array) -> Part:
 def prepare_values(layout: Layout, values: Array) -> Callable[[], None]:
     """Encode new values, or raise MisfitError. Calling the result writes them into the layout."""
     encoded = [
-        part.encoding and part.encoding.encode(gather_slots(values, part.sources, part.lanes))
+        part.encoding and part.encoding.encode(slot_chunks(part, values))
         for part in layout.parts()
     ]
 
     def commit() -> None:
         for part, arrays in zip(layout.parts(), encoded, strict=True):
             if arrays is None:
-                gather_slots(values, part.sources, part.lanes, out=part.fields.arrays["values"])
+                _gather_slots(values, part.sources, part.fields.arrays["values"])
                 continue
             for name, array in arrays.items():
                 part.fields.arrays[name][:] = array

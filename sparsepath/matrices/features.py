@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from sparsepath.matrices.values import (
     Array,
-    code_values,
+    Dictionary,
     narrowed,
     same_bits,
     same_pattern,
@@ -63,9 +63,10 @@ class Features:
     @classmethod
     def of(cls, matrix: sp.csr_array) -> "Features":
         values = matrix.data
-        coded = code_values(values, MOST_DISTINCT + 1)
-        distinct = None if coded is None else len(coded[0]) - int(coded[1].all())
-        candidates = values if coded is None else coded[0]
+        dictionary = Dictionary(values.dtype, MOST_DISTINCT + 1)
+        codes = dictionary.code(values)
+        distinct = None if codes is None else dictionary.used - int(codes.all())
+        candidates = values if codes is None else dictionary.table[: dictionary.used]
         exact = (bits for bits in (16, 32) if _holds(candidates, bits))
         return cls(
             rows=matrix.shape[0],

@@ -27,43 +27,45 @@ def same_bits(left: Array, right: Array) -> bool:
     return bool(np.array_equal(words(left), words(right)))
 
 
-def code_values(values: Array, limit: int) -> tuple[Array, Array] | None:
-    """`(table, codes)` with `table[codes] == values`, or None if that takes over `limit` entries.
+class Dictionary:
+    """Numbers distinct values as they come. Entry 0 is +0.0, which layouts use for padding."""
 
-    Entry 0 is always +0.0, which layouts use for padding.
-    """
-    table = np.zeros(limit, values.dtype)
-    codes = np.empty(len(values), np.uint16)
-    used = _code_words(words(values), words(table), codes)
-    return (table[:used], codes) if used else None
+    def __init__(self, dtype: np.dtype[Any], limit: int) -> None:
+        self.table = np.zeros(limit, dtype)
+        self.used = 1
+        self._hash_bits = max(12, limit.bit_length() + 1)
+        self._cells = np.full(2**self._hash_bits, -1, np.int32)
+        self._cells[0] = 0
+
+    def code(self, values: Array) -> Array | None:
+        """Codes with `table[codes] == values`, or None once the table overflows."""
+        codes = np.empty(len(values), np.uint16)
+        table = words(self.table)
+        self.used = _code(words(values), table, self.used, self._cells, self._hash_bits, codes)
+        return codes if self.used <= len(table) else None
 
 
 @numba.njit(cache=True, nogil=True)
-def _code_words(values: Array, table: Array, codes: Array) -> int:
-    bits = 10
-    while 1 << bits < 4 * min(len(table), len(values)):
-        bits += 1
-    cells = np.full(1 << bits, -1, np.int32)
-    cells[0] = 0
-    used = 1
+def _code(values: Array, table: Array, used: int, cells: Array, bits: int, codes: Array) -> int:
+    last = np.uint64(values.shape[1] - 1)
     for index in range(len(values)):
-        low, high = values[index, 0], values[index, -1]
+        low, high = values[index, 0], values[index, last]
         mixed = np.uint64(low) + np.uint64(high) * np.uint64(6)
         mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
-        cell = np.int64(mixed >> np.uint64(64 - bits))
+        cell = mixed >> np.uint64(64 - bits)
         while True:
             code = cells[cell]
             if code < 0:
-                if used == len(table):
-                    return 0
-                table[used, 0], table[used, -1] = low, high
+                if used >= len(table):
+                    return used + 1
+                table[used, 0], table[used, last] = low, high
                 cells[cell] = used
                 used += 1
-            elif table[code, 0] == low and table[code, -1] == high:
+            elif table[np.uint32(code), 0] == low and table[np.uint32(code), last] == high:
                 codes[index] = code
                 break
             else:
-                cell = (cell + 1) & (len(cells) - 1)
+                cell = (cell + np.uint64(1)) & np.uint64(len(cells) - 1)
     return used
 
 

@@ -24,7 +24,7 @@ class CpuExecution(Strategy):
         return {
             "parallel": (False, True) if small else (True,),
             "gather": ("loads", "packed", *instruction),
-            "prefetch": (0, 512, 1024, 2048, 4096),
+            "prefetch": (0, 1024, 2048, 4096, 8192),
         }
 
     @classmethod

@@ -1,16 +1,17 @@
 """Lossless value encodings.
 
-Each turns a part's *slots* into named arrays. Slots have the shape (lines, lanes), where a line is
-one value for each lane. Padding has all bits zero, and a stored +0.0 is held as -0.0, so a kernel
-tells the two apart without a mask.
+Each turns a part's *slots* into named arrays. They come in chunks of shape (lines, lanes), where a
+line is one value for each lane. Padding has all bits zero, and a stored +0.0 is held as -0.0, so
+a kernel tells the two apart without a mask.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numba
 import numpy as np
 
-from sparsepath.matrices.values import Array, code_values, narrowed, reals, words
+from sparsepath.matrices.values import Array, Dictionary, narrowed, reals, words
 from sparsepath.strategies.base import (
     Choices,
     Context,
@@ -30,7 +31,7 @@ class ValueEncoding(Strategy):
     def apply(self, band: Band) -> Band:
         return replace(band, encoding=self)
 
-    def encode(self, slots: Array) -> dict[str, Array]:
+    def encode(self, chunks: Iterable[Array]) -> dict[str, Array]:
         """The arrays that the kernel reads. Raises MisfitError rather than change a value."""
         raise NotImplementedError
 
@@ -52,8 +53,8 @@ class ConstantValues(ValueEncoding):
     def promising(cls, context: Context) -> bool:
         return context.matrix.distinct_values == 1
 
-    def encode(self, slots: Array) -> dict[str, Array]:
-        values, live, uniform = summarise_lines(slots)
+    def encode(self, chunks: Iterable[Array]) -> dict[str, Array]:
+        values, live, uniform = summarise_lines(chunks)
         distinct = words(values[live != 0])
         if not uniform.all() or (distinct != distinct[:1]).any():
             raise self.misfit("its values are not all equal")
@@ -74,8 +75,8 @@ class StepValues(ValueEncoding):
     def promising(cls, context: Context) -> bool:
         return 1 < (context.matrix.distinct_values or 0) <= 1024
 
-    def encode(self, slots: Array) -> dict[str, Array]:
-        values, live, uniform = summarise_lines(slots)
+    def encode(self, chunks: Iterable[Array]) -> dict[str, Array]:
+        values, live, uniform = summarise_lines(chunks)
         if not uniform.all():
             raise self.misfit("the values of a step differ")
         return {"values": reals(values), "live": live}
@@ -101,17 +102,22 @@ class DictionaryValues(ValueEncoding):
     def promising(cls, context: Context) -> bool:
         return 1 < (context.matrix.distinct_values or 0) < context.matrix.nnz / 16
 
-    def encode(self, slots: Array) -> dict[str, Array]:
-        coded = code_values(slots.ravel(), 2**self.bits)
-        if coded is None:
-            raise self.misfit(f"it has more than {2**self.bits - 1} distinct values")
-        table, codes = coded
-        codes = codes.astype(np.uint16 if self.bits == 16 else np.uint8, copy=False)
-        if self.bits == 4 and slots.shape[1] > 1:
-            codes = codes[::2] | codes[1::2] << 4
+    def encode(self, chunks: Iterable[Array]) -> dict[str, Array]:
+        dictionary, encoded, count = None, [], 0
+        for slots in chunks:
+            dictionary = dictionary or Dictionary(slots.dtype, 2**self.bits)
+            codes = dictionary.code(slots.ravel())
+            if codes is None:
+                raise self.misfit(f"it has more than {2**self.bits - 1} distinct values")
+            if self.bits == 4 and slots.shape[1] > 1:
+                pairs = codes.view(np.uint32)
+                codes = pairs | pairs >> 12
+            encoded.append(codes.astype(np.uint16 if self.bits == 16 else np.uint8, copy=False))
+            count += slots.size
+        assert dictionary is not None
         # The size does not depend on the values, so that new ones can take their place.
-        size = min(2**self.bits, max(32, slots.size + 1))
-        return {"table": reals(np.pad(table, (0, size - len(table)))), "values": codes}
+        table = dictionary.table[: max(32, count + 1)]
+        return {"table": reals(table), "values": np.concatenate(encoded)}
 
     def slot_bytes(self, dtype: np.dtype, lanes: int) -> float:
         return max(self.bits / 8, 1 / lanes)
@@ -134,38 +140,47 @@ class NarrowValues(ValueEncoding):
         matrix = context.matrix
         return matrix.exact_bits < np.finfo(matrix.dtype).bits and matrix.distinct_values != 1
 
-    def encode(self, slots: Array) -> dict[str, Array]:
-        values = narrowed(slots.ravel(), self.bits)
-        if values is None:
-            raise self.misfit(f"its values need more than {self.bits} bits")
-        return {"values": values}
+    def encode(self, chunks: Iterable[Array]) -> dict[str, Array]:
+        encoded = []
+        for slots in chunks:
+            values = narrowed(slots.ravel(), self.bits)
+            if values is None:
+                raise self.misfit(f"its values need more than {self.bits} bits")
+            encoded.append(values)
+        return {"values": np.concatenate(encoded)}
 
     def slot_bytes(self, dtype: np.dtype, lanes: int) -> float:
         return self.bits / 8 * (2 if dtype.kind == "c" else 1)
 
 
-def summarise_lines(slots: Array) -> tuple[Array, Array, Array]:
+def summarise_lines(chunks: Iterable[Array]) -> tuple[Array, Array, Array]:
     """For each line: one of its values, a bit for each live lane, and whether all are equal."""
-    lines, lanes = slots.shape
-    values, live = np.zeros(lines, slots.dtype), np.empty(lines, np.uint64)
-    uniform = np.empty(lines, np.bool_)
-    _summarise(words(slots.ravel()), lanes, words(values), live, uniform)
-    return values, live.astype(f"u{max(1, lanes // 8)}"), uniform
+    summaries = []
+    for slots in chunks:
+        lines, lanes = slots.shape
+        values, live = np.zeros(lines, slots.dtype), np.empty(lines, np.uint64)
+        uniform = np.ones(lines, np.bool_)
+        bits, value_bits = words(slots.ravel()), words(values)
+        for word in range(bits.shape[1]):
+            first = np.ascontiguousarray(bits[:, 0]).reshape(lines, lanes)
+            this = np.ascontiguousarray(bits[:, word]).reshape(lines, lanes)
+            value_bits[:, word] = _summarise(first, this, live, uniform)
+        summaries.append((values, live.astype(f"u{max(1, lanes // 8)}"), uniform))
+    values, live, uniform = map(np.concatenate, zip(*summaries, strict=True))
+    return values, live, uniform
 
 
 @numba.njit(cache=True, nogil=True)
-def _summarise(slots: Array, lanes: int, values: Array, live: Array, uniform: Array) -> None:
-    for line in range(len(values)):
+def _summarise(first_words: Array, slots: Array, live: Array, uniform: Array) -> Array:
+    values = np.empty(len(slots), np.uint64)
+    for line in range(len(slots)):
         # The live values are all equal if OR and AND over them agree.
-        low = high = bits = np.uint64(0)
-        all_low = all_high = ~np.uint64(0)
-        for lane in range(lanes):
-            slot = line * lanes + lane
-            first, last = np.uint64(slots[slot, 0]), np.uint64(slots[slot, -1])
-            padding = ~np.uint64(0) if first == 0 else np.uint64(0)
-            bits |= np.uint64(first != 0) << np.uint64(lane)
-            low, high = low | first, high | last
-            all_low, all_high = all_low & (first | padding), all_high & (last | padding)
-        values[line, 0], values[line, -1] = low, high
-        live[line] = bits
-        uniform[line] = bits == 0 or (low == all_low and high == all_high)
+        some, every, lanes = np.uint64(0), ~np.uint64(0), np.uint64(0)
+        for lane in range(slots.shape[1]):
+            is_live = np.uint64(first_words[line, lane] != 0)
+            lanes |= is_live << np.uint64(lane)
+            some |= np.uint64(slots[line, lane])
+            every &= np.uint64(slots[line, lane]) | (is_live - np.uint64(1))
+        values[line], live[line] = some, lanes
+        uniform[line] &= lanes == 0 or some == every
+    return values

@@ -95,7 +95,7 @@ def _cpu_skeletons(space: Space) -> Iterator[Wish]:
     matrix, device = space.features, space.device
     lengths = matrix.lengths
     in_memory = matrix.csr_bytes > device.last_cache_bytes
-    execution = CpuExecution(matrix.nnz > 8000, "packed", 2048 if in_memory else 0)
+    execution = CpuExecution(matrix.nnz > 8000, "packed", 4096 if in_memory else 0)
     outgrows_cores = matrix.csr_bytes > device.threads * device.core_cache_bytes
     trunk = (execution, AlternateSweeps()) if outgrows_cores else (execution,)
     # Large blocks sort better, and each thread needs several to share the work evenly.

@@ -22,8 +22,13 @@ def band_kernel(layout: Layout, band: BandLayout, variant: Variant) -> Kernel:
         if not (band.first_part_covers and stores[0]):
             with code.loop("clear", 0, (stop - first) * size, code.register) as loop:
                 code.store(ir.zero(code.real.times(code.register)), sums, loop.index)
+        largest = max(band.parts, key=lambda part: len(part.sources), default=None)
         for part, store in zip(band.parts, stores, strict=True):
-            WarpLoop(code, part, sums, store).emit(block)
+            wanted = []
+            if part is largest and "next_low" in band.fields:
+                edges = (read(code, band.fields, name, block) for name in ("next_low", "next_high"))
+                wanted = [(code.y, first_row), *((code.x, edge) for edge in edges)]
+            WarpLoop(code, part, sums, store).emit(block, wanted)
         code.comment("write the block's rows")
         if "row_offsets" in band.fields:
             with code.loop("row", 0, stop - first) as loop:
@@ -60,12 +65,19 @@ class WarpLoop:
         self.ops = VectorLanes(code, part)
         self.size = code.variant.row_reals
 
-    def emit(self, block: Index) -> None:
+    def emit(self, block: Index, wanted: list[tuple[Value, Index]]) -> None:
+        """Each warp also prefetches its share of the `wanted` vectors, from the given rows on."""
         code, part = self.code, self.part
         code.comment(f"{part.fields.prefix}: {part.lanes} lanes, {part.shape}")
         code.comment(part.reduction.value)
         first, stop = (read(code, part.fields, "block_warps", block + at) for at in (0, 1))
         with code.loop("warp", first, stop) as warps:
+            rows = part.threads * part.shape.rows
+            for vector, row in wanted:
+                at = ((warps.index - first) * rows + row) * self.size
+                start = code.address(vector, code.real, at)
+                for line in range(0, rows * self.size, 512 // code.real.bits):
+                    code.prefetch(code.address(start, code.real, line), write=vector == code.y)
             if part.reduction is Reduction.SEGMENTED:
                 self._segmented(warps.index)
             else:

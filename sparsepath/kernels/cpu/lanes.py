@@ -117,7 +117,8 @@ class VectorLanes:
         address = code.address(code.array(self.part.fields, name)[0], byte, index * size)
         if code.execution.prefetch:
             for at in range(0, size, 64):
-                code.prefetch(code.address(address, byte, code.execution.prefetch + at))
+                ahead = code.address(address, byte, code.execution.prefetch + at)
+                code.prefetch(ahead)
         return address
 
     def _widen(self, stored: Value) -> Value:
