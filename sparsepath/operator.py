@@ -47,7 +47,8 @@ class Operator(LinearOperator):
     def matvec(self, x: Any, out: Any = None, alpha: Any = 1.0, beta: Any = 0.0) -> Any:
         """alpha A x + beta out, written to `out` if there is one. With beta = 0 it is not read."""
         if out is None:
-            if not beta and self._runs[self._view](x, y := self._new(), alpha, 0.0):
+            y = self._empty(self._rows, self.dtype)
+            if not beta and self._runs[self._view](x, y, alpha, 0.0):
                 return y
         elif self._runs[self._view](x, out, alpha, beta):
             return out
@@ -60,9 +61,6 @@ class Operator(LinearOperator):
             return super().__matmul__(x)
         return self._multiply(x)
 
-    def _new(self) -> Any:
-        return self._empty(self._rows, self.dtype)
-
     def dot(self, x: Any) -> Any:
         return super().dot(x) if np.isscalar(x) else self @ x
 
@@ -74,7 +72,7 @@ class Operator(LinearOperator):
 
     def rmatvec(self, x: Any, out: Any = None, alpha: Any = 1.0, beta: Any = 0.0) -> Any:
         """Like `matvec`, with the conjugate transpose."""
-        y = np.empty(self.shape[1], self.dtype) if out is None and not beta else out
+        y = self._empty(self.shape[1], self.dtype) if out is None and not beta else out
         if self._runs[self._view ^ 3](x, y, alpha, beta):
             return y
         return self._adjoint().matvec(x, out, alpha, beta)
@@ -101,31 +99,34 @@ class Operator(LinearOperator):
             matrix = matrix.conj() if self._view & 1 else matrix
         self._pair.update(matrix)
 
-    def _as_array(self, x: Any) -> Any:
-        return np.asarray(x)
-
-    def _multiply(
-        self, x: Any, out: Any = None, alpha: Any = 1.0, beta: Any = 0.0, vector: bool = False
-    ) -> Any:
-        """Check and convert whatever a kernel does not take as it is."""
-        xp = self._pair.backend.xp
+    def _checked(
+        self, xp: Any, x: Any, out: Any, alpha: Any, beta: Any, vector: bool
+    ) -> tuple[Any, np.dtype]:
+        """x as an array, and the dtype of the result. Raises if the arguments do not fit."""
         if sp.issparse(x):
             raise TypeError("the operator multiplies dense arrays: pass x.toarray()")
-        x = self._as_array(x)
+        x = xp.asarray(x)
         rows, columns = self.shape
         if x.shape[:1] != (columns,) or x.ndim > 2 or (vector and x.shape[1:] not in ((), (1,))):
             raise ValueError(f"dimension mismatch: shape {self.shape} times shape {x.shape}")
         if x.dtype.kind not in "biufc":
             raise TypeError(f"x must hold numbers, not {x.dtype}")
+        dtype = np.result_type(self.dtype, x.dtype, _scalar("alpha", alpha), _scalar("beta", beta))
+        if out is not None:
+            _check_out(xp, out, x, (rows, *x.shape[1:]), dtype)
+        elif beta:
+            raise ValueError("beta needs out: it scales what out holds")
+        return x, dtype
+
+    def _multiply(
+        self, x: Any, out: Any = None, alpha: Any = 1.0, beta: Any = 0.0, vector: bool = False
+    ) -> Any:
+        """Check and convert whatever a kernel does not take as it is."""
+        xp, (rows, columns) = self._pair.backend.xp, self.shape
+        x, dtype = self._checked(xp, x, out, alpha, beta, vector)
         alpha, beta = _scalar("alpha", alpha), _scalar("beta", beta)
-        dtype, shape = np.result_type(self.dtype, x.dtype, alpha, beta), (rows, *x.shape[1:])
-        if out is None:
-            if beta:
-                raise ValueError("beta needs out: it scales what out holds")
-            out = xp.empty(shape, dtype)
-        else:
-            _check_out(xp, out, x, shape, dtype)
-        if np.finfo(dtype).bits > 64:
+        out = xp.empty((rows, *x.shape[1:]), dtype) if out is None else out
+        if np.finfo(dtype).bits > 64:  # No kernel computes in extended precision.
             matrix = self._pair.product.matrix
             matrix = matrix.T if self._view & 2 else matrix
             return _combine(out, (matrix.conj() if self._view & 1 else matrix) @ x, alpha, beta)

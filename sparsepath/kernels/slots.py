@@ -55,8 +55,7 @@ def add_values(part: Part, values: Array) -> Part:
 def prepare_values(layout: Layout, values: Array) -> Callable[[], None]:
     """Encode new values, or raise MisfitError. Calling the result writes them into the layout."""
     encoded = [
-        part.encoding and part.encoding.encode(slot_chunks(part, values))
-        for part in layout.parts()
+        part.encoding and part.encoding.encode(slot_chunks(part, values)) for part in layout.parts()
     ]
 
     def commit() -> None:

@@ -25,22 +25,22 @@ class Reference:
             return sp.csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
 
         with np.errstate(all="ignore"):
-            self._expected = matrix @ wide
+            self.expected = matrix @ wide
             scale = with_values(abs(matrix.data)) @ abs(wide)
             terms = np.diff(matrix.indptr) + 4.0
-            self._allowed = 2 * terms * (limits.eps * scale + limits.smallest_subnormal)
+            bound = 2 * terms * (limits.eps * scale + limits.smallest_subnormal)
             # Near overflow, a row may be finite in one order of summation and not in another.
-            self._checked = scale < limits.max / 4
+            self.allowed = np.where(scale < limits.max / 4, bound, np.inf)
             self._poisoned = np.zeros(len(scale), bool)
             unusual = np.flatnonzero(~np.isfinite(matrix.data))
             self._poisoned[np.searchsorted(matrix.indptr, unusual, side="right") - 1] = True
 
     def check(self, y: Array) -> None:
         with np.errstate(all="ignore"):
-            wrong = self._checked & ~(abs(y - self._expected) <= self._allowed)
+            wrong = np.isfinite(self.allowed) & ~(abs(y - self.expected) <= self.allowed)
         wrong |= self._poisoned & np.isfinite(y)
         if wrong.any():
             row = int(wrong.argmax())
             raise WrongResultError(
-                f"{wrong.sum()} rows are wrong: row {row} is {y[row]}, not {self._expected[row]}"
+                f"{wrong.sum()} rows are wrong: row {row} is {y[row]}, not {self.expected[row]}"
             )

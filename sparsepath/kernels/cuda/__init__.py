@@ -1,0 +1,1 @@
+"""The CUDA back end: CUDA C, compiled by NVRTC and launched through CuPy."""

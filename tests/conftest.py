@@ -1,0 +1,52 @@
+import importlib.util
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.emulation import cupy as emulated_cupy
+from tests.emulation.cusparse import Library
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+HAS_GPU = bool(importlib.util.find_spec("cupy")) and __import__("cupy").cuda.is_available()
+needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs CuPy and a real GPU")
+
+
+def pytest_report_header():
+    return f"CUDA tests run on {'a real GPU' if HAS_GPU else 'the emulation'}"
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("SPARSEPATH_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def cupy(monkeypatch):
+    """CuPy where there is a GPU, and otherwise the emulation in its place."""
+    if not HAS_GPU:
+        library = Library()
+        monkeypatch.setitem(sys.modules, "cupy", emulated_cupy)
+        monkeypatch.setattr("sparsepath.kernels.cuda.cusparse.library", lambda: library)
+        monkeypatch.setattr("sparsepath.kernels.cuda.backend.GRAPH_CALLS", 1)
+    return importlib.import_module("cupy")
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    """A device's name, with `put` and `get` to move an array there and back."""
+    if request.param == "cpu":
+        return SimpleNamespace(name="cpu", put=np.array, get=np.asarray)
+    cupy = request.getfixturevalue("cupy")
+    return SimpleNamespace(name="cuda", put=cupy.asarray, get=lambda array: array.get())

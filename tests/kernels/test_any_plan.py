@@ -1,0 +1,112 @@
+"""Any legal plan gives the right product of any matrix, on every device and instruction set."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import sparsepath
+from sparsepath.graph import presets
+from sparsepath.kernels.cpu import host, jit, program, runtime
+from sparsepath.kernels.layout import Variant
+from sparsepath.kernels.lowering import lower
+from sparsepath.kernels.partitioner import Partitioner
+from sparsepath.matrices.canonical import canonical
+from tests.cases import AWKWARD, assert_product, awkward_matrix, problems, random_values
+from tests.guarded import guarded, guarded_copy
+
+BASELINE = frozenset({"64bit", "sse", "sse2"})
+AVX2 = BASELINE | {"sse3", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "fma"}
+
+
+def vectors(rng, matrix, count):
+    shape = (matrix.shape[1], count) if count > 1 else matrix.shape[1]
+    x = random_values(rng, shape, matrix.dtype)
+    if x.size and rng.random() < 0.6:  # Padding reads the first column more than any other.
+        x.flat[[0, rng.integers(x.size), -1]] = rng.choice([np.nan, np.inf, -np.inf], 3)
+    return x
+
+
+def check_on(device, problem, count):
+    matrix, plan, rng = problem
+    op, x = sparsepath.build(matrix, plan, device=device), vectors(rng, matrix, count)
+    y = op @ x
+    assert_product(matrix, x, y)
+    np.testing.assert_array_equal(op @ x, y)
+
+
+@settings(max_examples=400)
+@given(problems(), st.sampled_from([1, 1, 1, 2, 4]))
+def test_cpu(problem, count):
+    check_on("cpu", problem, count)
+
+
+@settings(max_examples=150)
+@given(problems(), st.sampled_from([1, 1, 1, 2, 4]))
+def test_cuda(cupy, problem, count):
+    check_on("cuda", problem, count)
+
+
+@pytest.mark.parametrize(("name", "features"), [("x86-64", BASELINE), ("haswell", AVX2)])
+@settings(max_examples=120)
+@given(problems(), st.sampled_from([1, 1, 1, 4]))
+def test_older_instruction_sets(monkeypatch, name, features, problem, count):
+    native = host._host()
+    if not features <= native.features:
+        pytest.skip(f"this machine cannot run {name} code")
+    width = host.vector_bytes(features)
+    older = replace(native, architecture=name, features=features, vector_bytes=width)
+    with monkeypatch.context() as patch:
+        patch.setattr(host, "_host", lambda: older)
+        check_on("cpu", problem, count)
+
+
+@settings(max_examples=25)
+@given(problems())
+def test_aarch64_code_compiles(problem):
+    matrix, plan, _ = problem
+    arm = sparsepath.strategies.Device(
+        "cpu",
+        "arm",
+        2,
+        16,
+        2**20,
+        2**24,
+        "generic",
+        "aarch64-unknown-linux-gnu",
+        frozenset({"neon"}),
+    )
+    layout = lower(plan, Partitioner(canonical(matrix), arm))
+    sources = [kernel.text() for kernel in program.kernels(layout, Variant(matrix.dtype))]
+    for source in [*sources, runtime.runtime_source(arm.triple)]:
+        assert "\tret" in jit.assembly(source, arm)
+
+
+@settings(max_examples=150)
+@given(problems(), st.booleans())
+def test_cpu_kernels_stay_inside_their_arrays(monkeypatch, problem, at_end):
+    matrix, plan, rng = problem
+    for module in ("fields", "interleave", "slots"):
+        monkeypatch.setattr(
+            f"sparsepath.kernels.{module}.allocate", lambda *kind: guarded(*kind, at_end)
+        )
+    x = guarded_copy(vectors(rng, matrix, 1), at_end)
+    y = guarded(matrix.shape[0], matrix.dtype, at_end)
+    assert_product(matrix, x, sparsepath.build(matrix, plan).matvec(x, out=y))
+
+
+@settings(max_examples=30)
+@given(problems())
+def test_64_bit_offsets(monkeypatch, device, problem):
+    monkeypatch.setattr("sparsepath.matrices.canonical.MAX_OFFSET_32", 3)
+    assert canonical(problem[0]).indptr.dtype == (np.int64 if problem[0].nnz > 3 else np.int32)
+    check_on(device.name, problem, 1)
+
+
+@pytest.mark.parametrize("preset", presets())
+def test_presets_on_every_awkward_matrix(device, preset):
+    rng = np.random.default_rng(0)
+    for kind in AWKWARD if device.name == "cpu" else AWKWARD[::3]:
+        check_on(device.name, (awkward_matrix(kind, rng), presets()[preset], rng), 1)
