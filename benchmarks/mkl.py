@@ -72,7 +72,10 @@ class Matrix:
             name, tail = "mv", (_pointer(x), zero, _pointer(y))
         else:
             lead_x, lead_y = (max(a.strides) // a.itemsize for a in (x, y))
-            name, tail = "mm", (_order(x), _pointer(x), x.shape[1], lead_x, zero, _pointer(y), lead_y)
+            name, tail = (
+                "mm",
+                (_order(x), _pointer(x), x.shape[1], lead_x, zero, _pointer(y), lead_y),
+            )
         call = functools.partial(library()[self._name + name], *head, *tail)
         call.keeps = self, x, y
         return call

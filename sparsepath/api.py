@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,12 @@ from numpy.typing import DTypeLike
 from sparsepath.graph import Plan
 from sparsepath.kernels.backend import Backend, backend_for
 from sparsepath.kernels.cpu.host import MAX_THREADS
-from sparsepath.matrices.canonical import canonical, value_type
+from sparsepath.matrices.canonical import canonical
+from sparsepath.matrices.features import symmetry
 from sparsepath.matrices.reading import matrix_name, read_matrix
+from sparsepath.matrices.values import with_values
 from sparsepath.operator import Operator, is_cupy, operator_for, to_scipy
-from sparsepath.product import Pair, Product, is_own_transpose
+from sparsepath.product import Pair, Product
 from sparsepath.strategies import Input
 from sparsepath.tuner.log import LogWriter
 from sparsepath.tuner.options import Options, make_header, whole_number
@@ -63,11 +66,13 @@ def tune(
     matrix = _matrix(A, dtype)
     name = matrix_name(A) if isinstance(A, str | os.PathLike) else None
     header = None if log is None else make_header(matrix, name, backend.device, options)
-    if transpose and options.budget and not is_own_transpose(matrix):
+    if transpose and options.budget and symmetry(matrix) == "general":
         options = replace(options, budget=options.budget / 2)
 
     def tuned(side: sp.csr_array, backend: Backend) -> Product:
-        writer = header and LogWriter(log, replace(header, transposed=side is not matrix))
+        writer = None
+        if log is not None and header is not None:
+            writer = LogWriter(Path(log), replace(header, transposed=side is not matrix))
         candidate, result = find_kernel(side, backend, options, writer, cache, progress)
         return Product(side, candidate.resident, candidate.run, result)
 
@@ -90,11 +95,14 @@ def build(
     """
     plan = Plan.load(plan)
     backend = _backend(A, device, threads)
-    matrix = _matrix(A, None)
-    dtype = value_type(np.result_type(matrix.dtype, plan.dtype))
-    matrix.data = matrix.data.astype(dtype, copy=False)
-    plan = replace(plan, trunk=(Input(dtype.name), *plan.trunk[1:]))
+    matrix, plan = in_common_dtype(_matrix(A, None), plan)
     return operator_for(Pair(Product.build(matrix, plan, backend), backend))
+
+
+def in_common_dtype(matrix: sp.csr_array, plan: Plan) -> tuple[sp.csr_array, Plan]:
+    dtype = np.result_type(matrix.dtype, plan.dtype)
+    widened = with_values(matrix, matrix.data.astype(dtype, copy=False))
+    return widened, replace(plan, trunk=(Input(dtype.name), *plan.trunk[1:]))
 
 
 def _backend(A: Any, device: str | None, threads: int | None) -> Backend:

@@ -15,7 +15,8 @@ from sparsepath.kernels.lowering import lower
 from sparsepath.kernels.partitioner import Partitioner
 from sparsepath.kernels.slots import prepare_values
 from sparsepath.matrices.canonical import canonical
-from sparsepath.matrices.values import Array, same_bits, same_pattern, transposed
+from sparsepath.matrices.features import value_symmetry
+from sparsepath.matrices.values import Array, same_pattern, transposed, with_values
 from sparsepath.strategies import MisfitError
 from sparsepath.tuner.records import Result
 
@@ -73,10 +74,6 @@ class Product:
             return self
 
         return commit
-
-
-def with_values(pattern: sp.csr_array, values: Array) -> sp.csr_array:
-    return sp.csr_array((values, pattern.indices, pattern.indptr), shape=pattern.shape)
 
 
 @dataclass(frozen=True)
@@ -144,17 +141,9 @@ class Pair:
             self.runs[:] = self.product.kernel(Variant(values.dtype)), *[not_ready] * 3
 
 
-def is_own_transpose(matrix: sp.csr_array) -> bool:
-    """Whether the matrix is symmetric or Hermitian."""
-    mirror, origin = transposed(matrix)
-    return same_pattern(matrix, mirror) and _reused(matrix.data, mirror.data, origin) is not None
-
-
 def _reused(values: Array, mirrored: Array, origin: Array) -> Transpose | None:
-    if same_bits(values, mirrored):
-        return Transpose(None, origin)
-    is_hermitian = values.dtype.kind == "c" and np.array_equal(values, mirrored.conj())
-    return Transpose(None, origin, conjugate=True) if is_hermitian else None
+    kind = value_symmetry(values, mirrored)
+    return None if kind == "general" else Transpose(None, origin, conjugate=kind == "hermitian")
 
 
 def values_on_pattern(pattern: sp.csr_array, matrix: Any) -> Array:

@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import networkx as nx
 
@@ -21,7 +22,8 @@ def strategy_graph() -> nx.DiGraph:
 
 
 def current_graph() -> nx.DiGraph:
-    return _graph_of(tuple(REGISTRY.values()))
+    strategies: tuple[Any, ...] = tuple(REGISTRY.values())
+    return _graph_of(strategies)
 
 
 @functools.lru_cache(maxsize=1)

@@ -74,7 +74,7 @@ class Warps:
 
 
 def pack_warps(band: Band, itemsize: int) -> list[Warps]:
-    """The warps of each stream that holds a nonzero. Threads beyond a warp's lanes start another."""
+    """The warps of each stream that holds a nonzero. Threads beyond the lanes start another."""
     packed = []
     for stream in band.streams:
         if not stream.sources.size or (stream.shape == Shape() and stream.sources[0, 0] < 0):

@@ -9,7 +9,6 @@ from sparsepath.kernels.fields import allocate
 from sparsepath.kernels.layout import Layout, Part
 from sparsepath.matrices.values import Array, reals
 
-
 CHUNK = 2**15
 """Slots that are encoded at a time, while they are in the cache."""
 
@@ -55,7 +54,8 @@ def add_values(part: Part, values: Array) -> Part:
 def prepare_values(layout: Layout, values: Array) -> Callable[[], None]:
     """Encode new values, or raise MisfitError. Calling the result writes them into the layout."""
     encoded = [
-        part.encoding and part.encoding.encode(slot_chunks(part, values)) for part in layout.parts()
+        part.encoding.encode(slot_chunks(part, values)) if part.encoding else None
+        for part in layout.parts()
     ]
 
     def commit() -> None:

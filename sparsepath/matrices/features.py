@@ -92,9 +92,18 @@ def _holds(values: Array, bits: int, chunk: int = 2**16) -> bool:
     return all(narrowed(values[at : at + chunk], bits) is not None for at in starts)
 
 
-def is_symmetric(matrix: sp.csr_array) -> bool:
+def symmetry(matrix: sp.csr_array) -> str:
+    """general, symmetric or hermitian."""
     mirror, _ = transposed(matrix)
-    return same_pattern(matrix, mirror) and same_bits(matrix.data, mirror.data)
+    return value_symmetry(matrix.data, mirror.data) if same_pattern(matrix, mirror) else "general"
+
+
+def value_symmetry(values: Array, mirrored: Array) -> str:
+    """The symmetry of a matrix whose pattern is symmetric, from its values and its transpose's."""
+    if same_bits(values, mirrored):
+        return "symmetric"
+    is_hermitian = values.dtype.kind == "c" and np.array_equal(values, mirrored.conj())
+    return "hermitian" if is_hermitian else "general"
 
 
 def pattern_digest(matrix: sp.csr_array) -> str:

@@ -1,5 +1,6 @@
 """A matrix in a few kilobytes, so that a report can draw it from the log alone."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ def picture(matrix: sp.csr_array) -> dict[str, Any]:
     height, width = min(CELLS, rows), min(CELLS, columns)
     edges = matrix.indptr[np.arange(height + 1) * rows // max(height, 1)]
     density = []
-    for start, stop in zip(edges[:-1], edges[1:], strict=True):
+    for start, stop in itertools.pairwise(edges):
         cells = matrix.indices[start:stop].astype(np.int64) * width // max(columns, 1)
         density.append(np.bincount(cells, minlength=width).tolist())
     counts = np.bincount(np.diff(matrix.indptr))

@@ -82,10 +82,14 @@ def narrowed(values: Array, bits: int) -> Array | None:
     return None if (pattern & 0xFFFF).any() else (pattern >> 16).astype(np.uint16)
 
 
+def with_values(pattern: sp.csr_array, values: Array) -> sp.csr_array:
+    return sp.csr_array((values, pattern.indices, pattern.indptr), shape=pattern.shape)
+
+
 def transposed(matrix: sp.csr_array) -> tuple[sp.csr_array, Array]:
     """The canonical transpose, and for each of its nonzeros the one of `matrix` that it is."""
     numbers = np.arange(matrix.nnz, dtype=offset_type(matrix.nnz))
-    result = sp.csr_array((numbers, matrix.indices, matrix.indptr), shape=matrix.shape).T.tocsr()
+    result = with_values(matrix, numbers).T.tocsr()
     origin = result.data
     result.data = matrix.data[origin]
     return result, origin

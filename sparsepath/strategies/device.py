@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Device:
     kind: str
-    """"cpu" or "cuda"."""
+    """Either "cpu" or "cuda"."""
     name: str
     threads: int
     """CPU threads that a product may use, or a GPU's multiprocessors."""

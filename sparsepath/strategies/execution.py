@@ -14,7 +14,7 @@ class CpuExecution(Strategy):
     stage = Stage.EXECUTION
     parallel: bool = one_of(False, True, default=True)
     gather: str = one_of("loads", "packed", "instruction", default="packed")
-    """"loads" reads each index and each x; "packed" reads indices eight bytes at a time."""
+    """Scalar loads of each index and x; the same with indices read 8 bytes at a time; a gather."""
     prefetch: int = whole(least=0, most=2**20, default=0)
 
     @classmethod

@@ -16,9 +16,7 @@ LONGEST_THREAD = 64
 def take_patches(band: Band, shape: Shape, least: int) -> Band:
     """Move the nonzeros of each patch that holds `least` or more into a stream of their own."""
     slope = shape.down & shape.across
-    groups = _group_rows(
-        band.indptr, band.columns, band.blocks, shape.rows, shape.height > 1
-    )  # fmt: skip
+    groups = _group_rows(band.indptr, band.columns, band.blocks, shape.rows, shape.height > 1)
     owners = np.empty(len(band.columns), band.sources.dtype)
     bases = np.empty(len(band.columns) // least, np.int32)
     reach = shape.span if slope else shape.row_cells
@@ -48,7 +46,7 @@ def take_patches(band: Band, shape: Shape, least: int) -> Band:
 
 def _cell_numbers(shape: Shape) -> Array:
     """Where cell (row, column) of a patch is stored: by column group, then row, then lane."""
-    numbers = np.arange(shape.cells)
+    numbers: Array = np.arange(shape.cells)
     if not shape.down:
         numbers = numbers.reshape(shape.width, shape.height, shape.span).transpose(1, 0, 2)
     return np.ascontiguousarray(numbers.reshape(shape.rows, shape.row_cells))

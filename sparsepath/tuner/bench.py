@@ -17,6 +17,7 @@ from sparsepath.kernels.partitioner import Partitioner
 from sparsepath.tuner.verify import Reference
 
 SAMPLE_SECONDS = 5e-4
+WARM_UP_SECONDS = 3e-3
 SHARED_WORK_BYTES = 2**27
 
 
@@ -30,9 +31,13 @@ class Stopwatch:
             self._calls *= 2
         self.samples: list[float] = []
 
-    def sample(self, count: int, warm_up: bool = False) -> None:
-        if warm_up:
-            self._timer(self._calls)
+    def warm_up(self) -> None:
+        """Caches and branch predictors take a dozen calls to learn a matrix that they can hold."""
+        each = self._timer(2)
+        if calls := 2 * int(min(max(6, self._calls / 2), WARM_UP_SECONDS / 2 / each)):
+            self._timer(calls)
+
+    def sample(self, count: int) -> None:
         self.samples += [self._timer(self._calls) for _ in range(count)]
 
     @property
@@ -82,15 +87,22 @@ def phase_clock(phases: dict[str, float]) -> Callable[[str], None]:
 
     def lap(name: str) -> None:
         nonlocal last
-        phases[name] = -last + (last := time.perf_counter())
+        now = time.perf_counter()
+        phases[name], last = now - last, now
 
     return lap
+
+
+def turn_seconds(product: float) -> float:
+    """About how long `take_turns` spends on one turn of a product that takes this long."""
+    return 4 * max(SAMPLE_SECONDS, 2 * product) + min(12 * product, WARM_UP_SECONDS)
 
 
 def take_turns(stopwatches: Sequence[Stopwatch], rounds: int, deadline: float) -> None:
     """Sample each in turn, so that all meet the same noise. One round is always taken."""
     for _ in range(rounds):
         for stopwatch in stopwatches:
-            stopwatch.sample(2, warm_up=True)
+            stopwatch.warm_up()
+            stopwatch.sample(3)
         if time.perf_counter() > deadline:
             return

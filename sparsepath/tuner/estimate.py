@@ -23,23 +23,23 @@ from sparsepath.strategies.partition import Shape
 from sparsepath.tuner.sampling import sample_rows
 
 CPU_CYCLES = {
-    "gathered": 0.75,  # one number of x
-    "short_loads": 0.9,  # part of a vector of x
-    "full_loads": 1.2,  # a whole vector of x, which nearly always crosses a cache line
-    "broadcasts": 0.5,
-    "value_vectors": 0.7,
+    "gathered": 0.55,  # one number of x
+    "short_loads": 0.6,  # part of a vector of x
+    "full_loads": 1.05,  # a whole vector of x, which nearly always crosses a cache line
+    "broadcasts": 0.35,
+    "value_vectors": 0.65,
     "lookups": 0.8,  # a dictionary entry from memory
     "steps": 0.5,
-    "warps": 8.0,
-    "commits": 1.2,  # an addition to a block's sums
-    "row_ends": 12.0,  # of a segmented sum
-    "scattered_rows": 1.5,
-    "rows": 0.2,
-    "blocks": 60.0,
+    "warps": 3.0,
+    "commits": 0.85,  # an addition to a block's sums
+    "row_ends": 8.0,  # of a segmented sum
+    "scattered_rows": 1.8,
+    "rows": 0.15,
+    "blocks": 30.0,
 }
 """Cycles of one core for each operation, fitted to measured trials."""
 
-CPU_BYTES_PER_CYCLE = {"core": 48.0, "shared": 24.0, "memory": 9.0}
+CPU_BYTES_PER_CYCLE = {"core": 40.0, "shared": 32.0, "memory": 9.0}
 CUDA_BYTES_PER_NS = {"shared": 6000.0, "memory": 4000.0}
 CUDA_LOAD_NS, CUDA_BARRIER_NS = 300.0, 40.0
 
@@ -62,17 +62,21 @@ class Estimator:
 
     def __call__(self, plan: Plan) -> Estimate:
         if plan not in self._known:
-            counts = self.count(plan)
+            try:
+                bands = self._partitioner.bands(plan)
+            except Exception:  # A user's strategy may raise anything. Its trial logs the cause.
+                return Estimate(0.0, 0.0)
+            counts = self.count(plan, bands)
             size = counts["bytes"] * self._scale
             cost = self._cpu_cost if self._device.kind == "cpu" else self._cuda_cost
             self._known[plan] = Estimate(cost(plan, counts, size + self._vector_bytes), size)
         return self._known[plan]
 
-    def count(self, plan: Plan) -> dict[str, float]:
+    def count(self, plan: Plan, bands: list[Band]) -> dict[str, float]:
         """The operations and bytes of a product with the sample."""
         counts: Counter[str] = Counter(dict.fromkeys(CPU_CYCLES, 0))
         longest = 0.0
-        for band in self._partitioner.bands(plan):
+        for band in bands:
             rows = len(band.rows)
             scattered = rows * bool((np.diff(band.rows) != 1).sum() > rows / 64)
             counts.update(rows=rows, scattered_rows=scattered, bytes=2 * scattered)
@@ -143,10 +147,10 @@ class Estimator:
         else:
             level = "shared" if traffic <= device.last_cache_bytes else "memory"
         transfer = traffic / CPU_BYTES_PER_CYCLE[level]
-        work = max(compute, transfer) + 0.4 * min(compute, transfer)
+        work = max(compute, transfer) + 0.55 * min(compute, transfer)
         # Threads take a while to start, and finish up to a block apart.
         block = work / max(1.0, counts["blocks"] * self._scale)
-        return work / threads + (1500 + block / 4) * (threads > 1)
+        return work / threads + (1500 + block / 8) * (threads > 1)
 
     def _cuda_cost(self, plan: Plan, counts: dict[str, float], traffic: float) -> float:
         level = "shared" if traffic <= self._device.last_cache_bytes else "memory"

@@ -1,147 +1,69 @@
-"""What to try next: Optuna's walks through the graph, and small changes to the best plans."""
+"""What to try next: predictions and presets, then Optuna's walks and the leaders' neighbours."""
 
-import contextlib
-import logging
+import itertools
 import math
 import random
-import warnings
-import zlib
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterator
 
-import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+from sparsepath.graph import Plan, presets
+from sparsepath.strategies import REGISTRY
+from sparsepath.tuner.neighbours import neighbour, with_strategy
+from sparsepath.tuner.options import Options
+from sparsepath.tuner.standings import Standings
+from sparsepath.tuner.study import Walker
 
-from sparsepath.graph import Plan
-from sparsepath.strategies import REGISTRY, Context, Stage, Strategy
-from sparsepath.tuner.space import Follower, Path, Space
+PATIENCE = 400
+"""Proposals in a row that were known or pruned, after which the space counts as exhausted."""
 
-
-@contextlib.contextmanager
-def quiet_optuna() -> Iterator[None]:
-    """Optuna announces each new study. A filter drops that without touching its verbosity."""
-    logger = logging.getLogger(optuna.storages.InMemoryStorage.__module__)
-
-    def drop(record: logging.LogRecord) -> bool:
-        return record.levelno > logging.INFO
-
-    logger.addFilter(drop)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-            yield
-    finally:
-        logger.removeFilter(drop)
+Proposal = tuple[Plan, str, float]
+"""A plan, where it came from, and by what factor its estimate may trail the leaders'."""
 
 
-def _key(band: int | None, node: str, name: str, options: tuple[Any, ...]) -> str:
-    """Optuna wants the same choices under one name, so the name includes them."""
-    scope = "trunk" if band is None else f"band{band}"
-    return f"{scope}/{node}/{name}/{zlib.crc32(repr(options).encode()):08x}"
+class Proposer:
+    def __init__(self, standings: Standings, options: Options) -> None:
+        self._standings, self._space = standings, standings.space
+        self._guided = options.method == "guided"
+        seed = options.seed + 1_000_003 * len(standings.trials)  # A resumed run walks elsewhere.
+        self._rng = random.Random(seed)
+        self._walker = Walker(self._space, seed, at_random=options.method == "random")
+        for trial in standings.ranked[:200]:
+            self._walker.tell(trial.plan, standings.believed_seconds(trial.plan))
+        self._refused = 0
 
+    def plans(self, time_is_up: Callable[[], bool]) -> Iterator[tuple[Plan, str]]:
+        """New plans with their origins. The caller adds each one's trial to the standings."""
+        standings = self._standings
+        opening = self._opening() if self._guided else ()
+        for plan, origin, margin in itertools.chain(opening, iter(self._next, None)):
+            if time_is_up() or self._refused > PATIENCE:
+                return
+            is_new = plan not in standings.trials and self._space.admits(plan)
+            accepted = is_new and not standings.is_hopeless(plan, margin)
+            self._refused = 0 if accepted else self._refused + 1
+            if accepted:
+                yield plan, origin
+            if accepted or origin == "optuna":
+                self._walker.tell(plan, standings.believed_seconds(plan))
 
-class _Asker:
-    """A chooser that asks an Optuna trial. Parameters are ordered, so it asks for a position."""
+    def _opening(self) -> Iterator[Proposal]:
+        classics, predicted = presets(self._space.features.dtype), self._standings.predicted()
+        yield from ((plan, "predicted", math.inf) for plan in predicted[:1])
+        yield classics["csr_scalar"], "csr_scalar", math.inf
+        yield from ((plan, "predicted", 1.4) for plan in predicted[1:])
+        # Predictions know nothing of a user's own strategies, so each is tried on the leader.
+        for name, strategy in REGISTRY.items():
+            if not strategy.__module__.startswith("sparsepath."):
+                for leader in self._standings.leaders[:1]:
+                    yield with_strategy(self._space, leader, name, self._rng), "neighbour", math.inf
+        yield from ((plan, name, 20.0) for name, plan in classics.items())
 
-    def __init__(self, trial: optuna.Trial) -> None:
-        self._trial = trial
-
-    def successor(self, band: int | None, node: str, options: tuple[str, ...]) -> str:
-        return str(self._trial.suggest_categorical(_key(band, node, "next", options), options))
-
-    def parameter(self, band: int | None, node: str, name: str, options: tuple[Any, ...]) -> Any:
-        return options[
-            self._trial.suggest_int(_key(band, node, name, options), 0, len(options) - 1)
-        ]
-
-
-class _Recorder(Follower):
-    """Follows a plan, and notes the answers with which Optuna would have reached it."""
-
-    def __init__(self, plan: Plan, space: Space) -> None:
-        super().__init__(plan.trunk, plan.bands, space.require)
-        self.answers: dict[str, Any] = {}
-        self.distributions: dict[str, BaseDistribution] = {}
-
-    def successor(self, band: int | None, node: str, options: tuple[str, ...]) -> str:
-        key = _key(band, node, "next", options)
-        self.distributions[key] = CategoricalDistribution(options)
-        self.answers[key] = chosen = super().successor(band, node, options)
-        return chosen
-
-    def parameter(self, band: int | None, node: str, name: str, options: tuple[Any, ...]) -> Any:
-        key, chosen = _key(band, node, name, options), super().parameter(band, node, name, options)
-        self.distributions[key] = IntDistribution(0, len(options) - 1)
-        self.answers[key] = options.index(chosen)
-        return chosen
-
-
-class Study:
-    """An in-memory study that hears of every measured plan, whoever proposed it."""
-
-    def __init__(self, space: Space, seed: int, at_random: bool = False) -> None:
-        self._space = space
-        seed %= 2**32
-        with quiet_optuna():
-            tpe = optuna.samplers.TPESampler(seed=seed, multivariate=True, group=True)
-            sampler = optuna.samplers.RandomSampler(seed) if at_random else tpe
-            self._study = optuna.create_study(sampler=sampler)
-        self._asked: dict[Plan, optuna.Trial] = {}
-
-    def ask(self) -> Plan:
-        trial = self._study.ask()
-        plan = self._space.walk(_Asker(trial))
-        self._asked[plan] = trial
-        return plan
-
-    def tell(self, plan: Plan, seconds: float) -> None:
-        value = math.log(seconds)
-        if plan in self._asked:
-            self._study.tell(self._asked.pop(plan), value)
-            return
-        recorder = _Recorder(plan, self._space)
-        if self._space.walk(recorder) == plan:
-            answers = {"params": recorder.answers, "distributions": recorder.distributions}
-            self._study.add_trial(optuna.trial.create_trial(**answers, value=value))
-
-
-def neighbour(space: Space, plan: Plan, rng: random.Random) -> Plan:
-    """The plan with one node added, dropped or replaced, or one parameter moved."""
-    contexts = [space.context, *space.band_contexts(plan.trunk)]
-    paths = [plan.trunk, *plan.bands]
-    weights = [0.3 * space.features.nnz + 1, *(c.lengths.nnz + 1 for c in contexts[1:])]
-    (at,) = rng.choices(range(len(paths)), weights)
-    paths[at] = _edit(space, contexts[at], paths[at], rng, in_trunk=not at)
-    return space.nearest(paths[0], paths[1:])
-
-
-def _edit(space: Space, context: Context, path: Path, rng: random.Random, in_trunk: bool) -> Path:
-    movable = [
-        (node, name, options)
-        for node in path
-        for name, options in node.choices(context).items()
-        if len(options) > 1
-    ]
-    if movable and rng.random() < 0.6:
-        node, name, options = rng.choice(movable)
-        value = getattr(node, name)
-        near = [
-            option
-            for at, option in enumerate(options)
-            if option != value
-            and (value not in options or abs(at - options.index(value)) <= rng.choice((1, 1, 2, 4)))
-        ]
-        return _swap(path, replace(node, **{name: rng.choice(near)}))
-    offered = sorted(name for name in space.successors(context) if name in REGISTRY)
-    strategy = rng.choice(
-        [REGISTRY[name] for name in offered if (REGISTRY[name].stage <= Stage.COMPRESS) == in_trunk]
-    )
-    if any(node.name == strategy.name for node in path):
-        return tuple(node for node in path if node.name != strategy.name)
-    choices = strategy.choices(context).items()
-    return _swap(path, strategy(**{name: rng.choice(options) for name, options in choices}))
-
-
-def _swap(path: Path, new: Strategy) -> Path:
-    return (new, *(node for node in path if node.stage != new.stage))
+    def _next(self) -> Proposal:
+        """Optuna gets every fifth trial, but only two proposals for it, because they are slow."""
+        leaders = self._standings.leaders
+        optunas_turn = len(self._standings.trials) % 5 == 0 and self._refused < 2
+        if optunas_turn or not leaders or not self._guided:
+            return self._walker.ask(), "optuna", 1.5 + self._refused / 20
+        plan = self._rng.choice(leaders[:1] + leaders)
+        for _ in range(1 + self._refused // 30):  # Go farther afield when all near is known.
+            plan = neighbour(self._space, plan, self._rng)
+        return plan, "neighbour", 1.01 + self._rng.expovariate(20 / (1 + self._refused / 20))

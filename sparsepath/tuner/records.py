@@ -46,13 +46,13 @@ class Trial(Record):
     kind = "trial"
     plan: Plan
     status: str
-    """"ok", or why not: "misfit", "out_of_memory", "wrong_result", "error" or "crashed"."""
+    """ok, or why not: misfit, out_of_memory, wrong_result, error or crashed."""
     seconds: float | None = None
     """The median of `samples`."""
     samples: list[float] = field(default_factory=list)
     phases: dict[str, float] = field(default_factory=dict)
     origin: str = ""
-    """"predicted", "neighbour", "optuna", or a preset's name."""
+    """predicted, neighbour, optuna, final, or the name of a preset."""
     elapsed: float = 0.0
     """Seconds from the start of the run to the end of the trial."""
     bytes_per_nonzero: float | None = None
@@ -76,7 +76,7 @@ class Result(Record):
     """Candidates that this call tried."""
     search_seconds: float
     source: str
-    """"search", "prediction" or "cache"."""
+    """search, prediction or cache."""
 
     @property
     def speedup(self) -> float:
@@ -106,6 +106,18 @@ class Result(Record):
 
     def __repr__(self) -> str:
         return "\n".join([str(self.plan), *(f"{label:<16} {text}" for label, text in self.rows())])
+
+
+@dataclass(frozen=True)
+class Failure(Record):
+    """Why a job of a batch ended without a result. For an unreadable file it stands alone."""
+
+    kind = "failure"
+    name: str
+    status: str
+    """error, crashed or timeout."""
+    error: str
+    version: int = LOG_VERSION
 
 
 def format_seconds(seconds: float) -> str:

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse as sp
 
-from sparsepath.matrices.values import Array, reals
+from sparsepath.matrices.values import Array, reals, with_values
 
 
 class WrongResultError(RuntimeError):
@@ -21,12 +21,9 @@ class Reference:
         wide = self.x.astype(np.result_type(matrix.dtype, np.float64))
         limits = np.finfo(matrix.dtype)
 
-        def with_values(values: Array) -> sp.csr_array:
-            return sp.csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
-
         with np.errstate(all="ignore"):
             self.expected = matrix @ wide
-            scale = with_values(abs(matrix.data)) @ abs(wide)
+            scale = with_values(matrix, abs(matrix.data)) @ abs(wide)
             terms = np.diff(matrix.indptr) + 4.0
             bound = 2 * terms * (limits.eps * scale + limits.smallest_subnormal)
             # Near overflow, a row may be finite in one order of summation and not in another.

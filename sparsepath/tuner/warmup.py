@@ -14,7 +14,7 @@ from sparsepath.matrices.canonical import canonical
 
 @functools.cache
 def warm_up(dtype: np.dtype, device: s.Device) -> None:
-    """Lower a tiny matrix along paths that reach every Numba function, which compiles on first use."""
+    """Lower a tiny matrix along paths that reach every Numba function, to compile or load it."""
     matrix = canonical(sp.eye_array(40, 300), dtype)
     trunk = (s.Input(dtype.name), s.SortRows(), s.Compress())
     paths = (

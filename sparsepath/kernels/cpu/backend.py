@@ -17,7 +17,7 @@ from sparsepath.matrices.values import Array
 from sparsepath.strategies import Device
 
 
-@dataclass(frozen=True)
+@dataclass
 class CpuResident:
     layout: Layout
 

@@ -16,7 +16,7 @@ def _initialise() -> None:
 
 def _target_machine(triple: str, cpu: str, features: frozenset[str]) -> llvm.TargetMachine:
     _initialise()
-    # What a CPU's name implies may be switched off on this machine, as it is under some hypervisors.
+    # What a CPU's name implies may be switched off on this machine, as some hypervisors do.
     native = triple == llvm.get_process_triple()
     known = {*features, *(llvm.get_host_cpu_features() if native else ())}
     flags = ",".join(("+" if name in features else "-") + name for name in sorted(known))

@@ -1,0 +1,98 @@
+"""The CUDA peers: cuSPARSE's formats, with descriptors, buffers and preprocessing kept."""
+
+from ctypes import byref, c_int, c_size_t, c_void_p
+
+import numpy as np
+
+from benchmarks.method import check, race, timed
+from sparsepath.kernels.cuda import cusparse
+from sparsepath.kernels.cuda.cusparse import NON_TRANSPOSE, SpMV, invoke, pointer
+
+CSR_ALG1, CSR_ALG2, COO_ALG1, SELL_ALG1 = 2, 3, 1, 5
+SLICE = 32
+SPMV_OP_VERSION = 12908
+"""The release whose cusparse.h this follows. The experimental calls differ between releases."""
+
+
+def sliced_ell(cupy, matrix, x, y):
+    """None where padding would quadruple the matrix."""
+    lengths = np.diff(matrix.indptr)
+    widths = np.maximum.reduceat(lengths, np.arange(0, len(lengths), SLICE))
+    starts = np.append(0, np.cumsum(widths, dtype=np.int64) * SLICE)
+    if starts[-1] > min(4 * matrix.nnz, 2**31 - 1):
+        return None
+    rows = np.repeat(np.arange(len(lengths)), lengths)
+    slots = starts[rows // SLICE] + (np.arange(matrix.nnz) - matrix.indptr[rows]) * SLICE
+    slots += rows % SLICE
+    columns, values = np.full(starts[-1], -1, np.int32), np.zeros(starts[-1], matrix.dtype)
+    columns[slots], values[slots] = matrix.indices, matrix.data
+    sizes = (*matrix.shape, matrix.nnz, int(starts[-1]), SLICE)
+    arrays = starts.astype(np.int32), columns, values
+    return SpMV(cupy, "SlicedEll", sizes, arrays, x, y, SELL_ALG1)
+
+
+def coo(cupy, matrix, x, y):
+    entries = matrix.tocoo()
+    arrays = entries.row, entries.col, entries.data
+    return SpMV(cupy, "Coo", (*matrix.shape, matrix.nnz), arrays, x, y, COO_ALG1)
+
+
+def spmv_op(cupy, matrix, x, y):
+    """None where the toolkit is older."""
+    csr, version = cusparse.csr_product(cupy, matrix, x, y), c_int()
+    invoke("GetVersion", csr.handle, byref(version))
+    if version.value < SPMV_OP_VERSION:
+        return None
+    operands = NON_TRANSPOSE, csr.matrix, csr.x, csr.y, csr.y, csr.value_type, 0
+    size, description, plan = c_size_t(), c_void_p(), c_void_p()
+    invoke("SpMVOp_bufferSize", csr.handle, *operands, byref(size))
+    buffer = cupy.empty(max(size.value, 1), np.uint8)
+    invoke("SpMVOp_createDescr", csr.handle, byref(description), *operands, pointer(buffer))
+    invoke("SpMVOp_createPlan", csr.handle, description, byref(plan), None, c_size_t(0))
+
+    def call(keep_alive=buffer):
+        csr.use_current_stream()
+        invoke("SpMVOp", csr.handle, plan, csr.one, csr.zero, csr.x, csr.y, csr.y)
+
+    return call
+
+
+def peers(cupy, matrix, x, y):
+    """Checked calls by name, and the seconds that each took to set up."""
+    makers = {
+        "CSR 1": lambda: cusparse.csr_product(cupy, matrix, x, y, CSR_ALG1),
+        "CSR 2": lambda: cusparse.csr_product(cupy, matrix, x, y, CSR_ALG2),
+        "COO": lambda: coo(cupy, matrix, x, y),
+        "sliced ELL": lambda: sliced_ell(cupy, matrix, x, y),
+        "SpMVOp": lambda: spmv_op(cupy, matrix, x, y),
+    }
+    calls, setup = {}, {}
+    for name, make in makers.items():
+        call, seconds = timed(make)
+        if call is not None:
+            calls[name], setup[name] = call, seconds
+            y.fill(0)
+            call()
+            check(name, matrix, x.get(), y.get())
+    return calls, setup
+
+
+def through_python(cupy, op, matrix, x, y):
+    """Seconds a call as a program sees them: ours, and CuPy's `A @ x`, which is not a peer."""
+    from cupyx.scipy.sparse import csr_matrix
+
+    def timer(call):
+        def seconds_each(calls):
+            _, seconds = timed(
+                lambda: ([call() is None for _ in range(calls)], stream.synchronize())
+            )
+            return seconds / calls
+
+        return seconds_each
+
+    stream, on_device = cupy.cuda.get_current_stream(), csr_matrix(matrix)
+    calls = {
+        "ours through Python": lambda: op.matvec(x, out=y),
+        "CuPy A @ x": lambda: on_device @ x,
+    }
+    return race(calls, timer=timer)

@@ -1,0 +1,3 @@
+from sparsepath.cli import main
+
+main()

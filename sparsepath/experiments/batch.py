@@ -1,0 +1,61 @@
+"""Tuning a collection: which jobs there are, which are finished, and running the rest in turn."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from sparsepath.experiments.job import Job, supervise
+from sparsepath.matrices.reading import has_matrix_suffix, matrix_name
+from sparsepath.tuner.log import read_log
+from sparsepath.tuner.options import Options
+
+
+def find_files(inputs: Iterable[Path]) -> list[Path]:
+    """Files as they are, and the matrix files of folders at any depth. Each counts once."""
+    files: dict[Path, Path] = {}
+    for path in inputs:
+        found = [path]
+        if path.is_dir():
+            inside = (file for file in sorted(path.rglob("*")) if not file.is_dir())
+            found = [f for f in inside if has_matrix_suffix(f) and not f.name.startswith(".")]
+            if not found:
+                raise ValueError(f"{path}: the folder holds no file with a matrix suffix")
+        for file in found:
+            files.setdefault(file.resolve(), file)
+    return list(files.values())
+
+
+def log_path(file: Path, folder: Path, dtype: str | None) -> Path:
+    """Named for the file's place and its bytes, so that no two inputs ever share a log."""
+    try:
+        with file.open("rb") as stream:
+            digest = hashlib.file_digest(stream, "sha256")
+    except OSError:  # The job records why the file cannot be read.
+        digest = hashlib.sha256()
+    digest.update(os.fsencode(file.resolve()) + str(dtype).encode())
+    return folder / f"{matrix_name(file)[:50]}-{digest.hexdigest()[:12]}.jsonl"
+
+
+def is_finished(job: Job, options: Options) -> bool:
+    """Whether the log ends with the result of a run like this one."""
+    log = read_log(job.log) if Path(job.log).exists() else None
+    if log is None or log.header is None or log.result is None:
+        return False
+    machine: dict[str, Any] = log.header.machine
+    return bool(
+        log.header.options == json.loads(json.dumps(asdict(options)))
+        and machine["device"] == job.options["device"]
+        and (machine["device"] == "cuda" or job.options["threads"] in (None, machine["threads"]))
+    )
+
+
+def run_here(jobs: Iterable[Job]) -> Iterator[Job]:
+    """One at a time, so that two timings never share cores. Yields each job as it ends."""
+    for job in jobs:
+        for _ in supervise(job):
+            pass
+        yield job
