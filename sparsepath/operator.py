@@ -8,9 +8,8 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator
 
 from sparsepath.graph import Plan
-from sparsepath.kernels.backend import backend_for
 from sparsepath.kernels.layout import Variant
-from sparsepath.product import Pair, Product
+from sparsepath.product import Pair
 from sparsepath.tuner.records import Result
 
 BLOCK_REALS = 8
@@ -22,7 +21,7 @@ class Operator(LinearOperator):
 
     def __init__(self, pair: Pair, view: int = 0) -> None:
         matrix = pair.product.matrix
-        super().__init__(matrix.dtype, matrix.shape[::-1] if view & 2 else matrix.shape)
+        super().__init__(matrix.dtype.name, matrix.shape[::-1] if view & 2 else matrix.shape)
         self._pair, self._view, self._runs = pair, view, pair.runs
         self._empty, self._rows = pair.backend.xp.empty, self.shape[0]
 
@@ -62,7 +61,7 @@ class Operator(LinearOperator):
         return self._multiply(x)
 
     def dot(self, x: Any) -> Any:
-        return super().dot(x) if np.isscalar(x) else self @ x
+        return super().dot(x) if isinstance(x, LinearOperator) or np.isscalar(x) else self @ x
 
     def matmat(self, X: Any, out: Any = None, alpha: Any = 1.0, beta: Any = 0.0) -> Any:
         """Like `matvec`, for the columns of X."""
@@ -163,7 +162,7 @@ class Operator(LinearOperator):
             y[...] = target[:, :count]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore_view, (_PairState(self._pair), self._view)
+        return operator_for, (self._pair, self._view)
 
     def __repr__(self) -> str:
         rows, columns = self.shape
@@ -210,38 +209,3 @@ def operator_for(pair: Pair, view: int = 0) -> Operator:
     from sparsepath.cuda_operator import CudaOperator
 
     return CudaOperator(pair, view)
-
-
-class _PairState:
-    """Pickles as the matrix and its plans. Code is generated again, for the new machine."""
-
-    def __init__(self, pair: Pair) -> None:
-        self.pair = pair
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        pair, device = self.pair, self.pair.backend.device
-        products = [pair.product, pair.transpose and pair.transpose.product]
-        plans = [(product.plan.to_dict(), product.result) for product in products if product]
-        return _restore_pair, (pair.product.matrix, plans, device.kind, device.threads)
-
-
-def _restore_pair(
-    matrix: sp.csr_array, plans: list[tuple[Any, Result | None]], device: str, threads: int
-) -> Pair:
-    from sparsepath.kernels.cpu.host import default_threads
-
-    def restored(matrix: sp.csr_array, backend: Any) -> Product:
-        plan, result = plans.pop(0)
-        product = Product.build(matrix, Plan.from_dict(plan), backend)
-        product.result = result
-        return product
-
-    backend = backend_for(device, min(threads, default_threads()))
-    pair = Pair(restored(matrix, backend), backend)
-    if plans:
-        pair.add_transpose(restored)
-    return pair
-
-
-def _restore_view(pair: Pair, view: int) -> Operator:
-    return operator_for(pair, view)

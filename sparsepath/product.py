@@ -9,13 +9,15 @@ import numpy as np
 import scipy.sparse as sp
 
 from sparsepath.graph import Plan
-from sparsepath.kernels.backend import Backend, Resident, Run
+from sparsepath.kernels.backend import Backend, Resident, Run, backend_for
+from sparsepath.kernels.cpu.host import default_threads
 from sparsepath.kernels.layout import Variant
 from sparsepath.kernels.lowering import lower
 from sparsepath.kernels.partitioner import Partitioner
 from sparsepath.kernels.slots import prepare_values
 from sparsepath.matrices.canonical import canonical
 from sparsepath.matrices.features import value_symmetry
+from sparsepath.matrices.parallel import in_slices
 from sparsepath.matrices.values import Array, same_pattern, transposed, with_values
 from sparsepath.strategies import MisfitError
 from sparsepath.tuner.records import Result
@@ -69,7 +71,10 @@ class Product:
 
         def commit() -> "Product":
             write()
-            self.matrix.data[:] = values
+            kept = self.matrix.data
+            in_slices(
+                lambda at: np.copyto(kept[at], values[at]), len(kept), backend.device.host_threads
+            )
             self.resident.refresh_values()
             return self
 
@@ -128,7 +133,9 @@ class Pair:
 
     def update(self, matrix: Any) -> None:
         with self._lock:
-            values = values_on_pattern(self.product.matrix, matrix)
+            values = values_on_pattern(
+                self.product.matrix, matrix, self.backend.device.host_threads
+            )
             commit, transpose = self.product.prepare(values, self.backend), self.transpose
             if transpose is not None:
                 mirrored = values[transpose.origin]
@@ -140,18 +147,48 @@ class Pair:
             self.product, self.transpose = commit(), transpose
             self.runs[:] = self.product.kernel(Variant(values.dtype)), *[not_ready] * 3
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The matrix and its plans are pickled. Code is generated again, for the new machine."""
+        device, products = (
+            self.backend.device,
+            [self.product, self.transpose and self.transpose.product],
+        )
+        plans = [(product.plan, product.result) for product in products if product]
+        return _restore, (self.product.matrix, plans, device.kind, device.threads)
+
+
+def _restore(
+    matrix: sp.csr_array, plans: list[tuple[Plan, Result | None]], device: str, threads: int
+) -> Pair:
+    def restored(matrix: sp.csr_array, backend: Backend) -> Product:
+        plan, result = plans.pop(0)
+        product = Product.build(matrix, plan, backend)
+        product.result = result
+        return product
+
+    # Unpickled arrays may be read-only or shared, so they are copied.
+    matrix, backend = canonical(matrix), backend_for(device, min(threads, default_threads()))
+    pair = Pair(restored(matrix, backend), backend)
+    if plans:
+        pair.add_transpose(restored)
+    return pair
+
 
 def _reused(values: Array, mirrored: Array, origin: Array) -> Transpose | None:
     kind = value_symmetry(values, mirrored)
     return None if kind == "general" else Transpose(None, origin, conjugate=kind == "hermitian")
 
 
-def values_on_pattern(pattern: sp.csr_array, matrix: Any) -> Array:
+def values_on_pattern(pattern: sp.csr_array, matrix: Any, threads: int) -> Array:
     """A matrix's values in the order of `pattern`, with zeros where it stores nothing."""
     if getattr(matrix, "shape", pattern.shape) != pattern.shape:
         raise ValueError(f"the new values have shape {matrix.shape}, not {pattern.shape}")
     is_plain = getattr(matrix, "format", "") == "csr" and matrix.dtype == pattern.dtype
-    if is_plain and matrix.data.shape == pattern.data.shape and same_pattern(pattern, matrix):
+    if (
+        is_plain
+        and matrix.data.shape == pattern.data.shape
+        and same_pattern(pattern, matrix, threads)
+    ):
         return np.ascontiguousarray(matrix.data)
     matrix = canonical(matrix, pattern.dtype)
     if same_pattern(pattern, matrix):

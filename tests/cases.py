@@ -1,6 +1,11 @@
 """Awkward matrices and legal plans, and a reference that shares no code with the product."""
 
+import sys
+import time
+from pathlib import Path
+
 import numpy as np
+import scipy.io
 import scipy.sparse as sp
 from hypothesis import strategies as st
 
@@ -8,6 +13,9 @@ from sparsepath import Plan
 from sparsepath import strategies as s
 from sparsepath.graph import strategy_graph
 
+ROOT = Path(__file__).parents[1]
+EXAMPLE = ROOT / "examples" / "poisson.mtx"
+SPARSEPATH = [sys.executable, "-m", "sparsepath"]
 DTYPES = ["float64", "float32", "complex128", "complex64"]
 
 
@@ -153,3 +161,23 @@ def assert_product(matrix, x, y):
     lengths = np.bincount(entries.row, minlength=matrix.shape[0]).reshape(spread)
     bound = (lengths + 4) * np.finfo(y.dtype).eps * scale
     assert (abs(y[finite] - exact[finite]) <= bound[finite]).all()
+
+
+def write_matrices(folder, *names):
+    """A small, different Matrix Market file under each name."""
+    for seed, name in enumerate(names):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with (folder / name).open("wb") as file:
+            scipy.io.mmwrite(file, random_matrix(seed=seed))
+
+
+def wait_until(condition):
+    for _ in range(2400):
+        if result := condition():
+            return result
+        time.sleep(0.05)
+    raise TimeoutError(condition)
+
+
+def trials_in(path):
+    return path.read_text().count('"kind": "trial"') if path.exists() else 0

@@ -50,3 +50,18 @@ def device(request):
         return SimpleNamespace(name="cpu", put=np.array, get=np.asarray)
     cupy = request.getfixturevalue("cupy")
     return SimpleNamespace(name="cuda", put=cupy.asarray, get=lambda array: array.get())
+
+
+@pytest.fixture
+def command(capsys, monkeypatch, tmp_path):
+    """Runs the command line in an empty folder, and returns its status, output and errors."""
+    from sparsepath.cli import main
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=int(stop.value.code or 0), out=out, err=err)
+
+    monkeypatch.chdir(tmp_path)
+    return run

@@ -57,7 +57,8 @@ def _work(job: Job, files: dict[str, bytes], earlier: bytes) -> Iterator[bytes]:
             nonlocal sent
             lines, end, _ = log.read_bytes()[sent:].rpartition(b"\n")
             sent += len(lines + end)
-            yield from [lines + end] if end else []
+            if end:
+                yield lines + end
 
         for _ in supervise(replace(job, file=here[job.file], log=str(log), plugins=plugins)):
             yield from news()
@@ -127,7 +128,10 @@ def run_on_ray(jobs: Iterable[Job], address: str, device: str) -> Iterator[Job]:
                 except ray.exceptions.RayError as error:
                     del running[stream]
                     losses[job.log] += 1
-                    if losses[job.log] < ATTEMPTS:
+                    if isinstance(error, ray.exceptions.RayTaskError):
+                        job.fail("error", f"on the worker: {error.cause!r}")
+                        yield job
+                    elif losses[job.log] < ATTEMPTS:
                         waiting.append(job)
                     else:
                         job.fail("crashed", f"lost {ATTEMPTS} workers: {type(error).__name__}")

@@ -8,6 +8,16 @@ from typing import Any
 
 from sparsepath.tuner.log import Log, LogError, read_log
 
+FIGURES = (
+    "seconds",
+    "baseline",
+    "baseline_seconds",
+    "speedup",
+    "gflops",
+    "bytes_per_nonzero",
+    "break_even",
+)
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -45,11 +55,7 @@ def summarise(path: Path) -> tuple[Summary, Log]:
     if log.failure:
         row |= {"name": log.failure.name, "status": log.failure.status, "error": log.failure.error}
     if log.result:
-        row |= {
-            spec.name: getattr(log.result, spec.name)
-            for spec in fields(Summary)
-            if hasattr(log.result, spec.name)
-        }
+        row |= {key: getattr(log.result, key) for key in FIGURES}
         row |= {"status": "ok", "plan": str(log.result.plan)}
     row["trials"] = len(log.trials)
     return Summary(**row), log

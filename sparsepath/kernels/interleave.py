@@ -1,10 +1,13 @@
 """Interleaving the entries of a warp's threads, so that a step is contiguous in memory."""
 
+from collections.abc import Callable
+
 import numba
 import numpy as np
 
 from sparsepath.kernels.fields import Fields, allocate
 from sparsepath.kernels.partitioner import Warps
+from sparsepath.matrices.parallel import in_slices
 from sparsepath.matrices.values import Array
 from sparsepath.strategies import Band
 from sparsepath.strategies.partition import NO_ENTRY, offsets
@@ -17,20 +20,29 @@ def interleave(fields: Fields, band: Band, warps: Warps, starts: Array, counts: 
     """
     stream, shape = warps.stream, warps.stream.shape
     window = 2**band.column_bits
+
+    def in_parallel(work: Callable[[slice], None]) -> None:
+        in_slices(work, len(starts), band.device.host_threads, warps.slots)
+
     bases = np.zeros(len(starts), np.int64)
     far_steps = warps.steps.copy() if band.column_bits == 32 else np.zeros_like(bases)
     if band.column_bits < 32 and band.matrix_columns > window:
-        _place_windows(stream.columns, starts, counts, window, bases, far_steps)
+        in_parallel(
+            lambda at: _place_windows(
+                stream.columns, starts[at], counts[at], window, bases[at], far_steps[at]
+            )
+        )
         if band.crosses_rows:  # These entries must stay in order.
             far_steps = np.where(far_steps > 0, warps.steps, 0)
-    far_total, total = int(far_steps.sum()), int(warps.steps.sum())
-    near = allocate((total - far_total) * warps.threads, np.uint16)
-    far = allocate(far_total * warps.threads, np.int32)
-    sources = np.full(warps.slots, NO_ENTRY, stream.sources.dtype)
-    _fill(
-        stream.columns, stream.sources.ravel(), shape.span, shape.height * shape.width, starts,
-        counts, warps.steps, far_steps, bases, window, near, far, sources,
-    )  # fmt: skip
+    step_edges, far_edges = offsets(warps.steps), offsets(far_steps)
+    near = allocate(int(step_edges[-1] - far_edges[-1]) * warps.threads, np.uint16)
+    far = allocate(int(far_edges[-1]) * warps.threads, np.int32)
+    sources = np.empty(warps.slots, stream.sources.dtype)
+    in_parallel(lambda at: _fill(
+        stream.columns, stream.sources.ravel(), shape.span, shape.height * shape.width, starts[at],
+        counts[at], step_edges[at.start :], far_edges[at.start :], bases[at], window, near, far,
+        sources,
+    ))  # fmt: skip
     if len(near):
         fields.add_table("warp_base", bases)
         if band.column_bits == 8:
@@ -40,9 +52,9 @@ def interleave(fields: Fields, band: Band, warps: Warps, starts: Array, counts: 
     if len(far):
         fields.arrays["far"] = far
     if len(near) and len(far):
-        fields.add_table("warp_far", offsets(far_steps))
+        fields.add_table("warp_far", far_edges)
     if band.crosses_rows:
-        closes = _mark_row_ends(band.indptr, starts, counts, offsets(warps.steps))
+        closes = _mark_row_ends(band.indptr, starts, counts, step_edges)
         fields.add_array("closes", closes, f"u{max(1, warps.lanes // 8)}")
     return sources
 
@@ -89,8 +101,8 @@ def _fill(
     lines: int,
     starts: Array,
     counts: Array,
-    steps: Array,
-    far_steps: Array,
+    step_edges: Array,
+    far_edges: Array,
     bases: Array,
     window: int,
     near: Array,
@@ -99,11 +111,14 @@ def _fill(
 ) -> None:
     """Padding gets its warp's base for a column, which is always inside x."""
     threads = starts.shape[1]
-    near_at = far_at = first_step = 0
+    step_slots = threads * lines * span
     for warp in range(len(starts)):
-        base, near_steps = bases[warp], steps[warp] - far_steps[warp]
+        base, first_step = bases[warp], step_edges[warp]
+        near_steps = step_edges[warp + 1] - first_step - (far_edges[warp + 1] - far_edges[warp])
+        near_at, far_at = (first_step - far_edges[warp]) * threads, far_edges[warp] * threads
         near[near_at : near_at + near_steps * threads] = 0
-        far[far_at : far_at + far_steps[warp] * threads] = base
+        far[far_at : far_edges[warp + 1] * threads] = base
+        sources[first_step * step_slots : step_edges[warp + 1] * step_slots] = NO_ENTRY
         for thread in range(threads):
             next_near, next_far = 0, near_steps
             for entry in range(starts[warp, thread], starts[warp, thread] + counts[warp, thread]):
@@ -124,9 +139,6 @@ def _fill(
                     for lane in range(span):
                         cell = (entry * lines + line) * span + lane
                         sources[slot + line * threads * span + lane] = cells[cell]
-        near_at += near_steps * threads
-        far_at += far_steps[warp] * threads
-        first_step += steps[warp]
 
 
 @numba.njit(cache=True, nogil=True)

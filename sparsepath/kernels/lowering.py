@@ -10,7 +10,7 @@ from sparsepath.kernels.fields import Fields
 from sparsepath.kernels.interleave import interleave
 from sparsepath.kernels.layout import BandLayout, Layout, Part, Reduction
 from sparsepath.kernels.partitioner import Partitioner, Warps, pack_warps
-from sparsepath.kernels.slots import add_values, slot_chunks
+from sparsepath.kernels.slots import add_encoded_values, add_plain_values, slots_of
 from sparsepath.matrices.limits import check_memory
 from sparsepath.matrices.values import Array
 from sparsepath.strategies import Band, CpuExecution, Device, MisfitError, StepValues
@@ -20,36 +20,46 @@ from sparsepath.strategies.values import summarise_lines
 
 def lower(plan: Plan, partitioner: Partitioner) -> Layout:
     """Raises MemoryError before allocating a layout that is too large, and MisfitError."""
+    layout = _lower_structure(plan, partitioner)
+    add_plain_values(layout, partitioner.matrix.data)  # Last, when the partition has been freed.
+    return layout
+
+
+def _lower_structure(plan: Plan, partitioner: Partitioner) -> Layout:
     matrix, device = partitioner.matrix, partitioner.device
+    rows, columns = map(int, matrix.shape)
     bands = [band for band in partitioner.bands(plan) if (band.rows[:1] >= 0).any()]
+    visits = np.zeros(rows, np.int8)  # By no block, by one, or by several.
+    for band in bands:
+        visits += np.bincount(band.rows[band.rows >= 0], minlength=rows).clip(max=2)
+    if not visits.all():
+        bands.append(_band_of_empty_rows(np.flatnonzero(visits == 0), device))
     packed = [pack_warps(band, matrix.dtype.itemsize) for band in bands]
     slots = sum(warps.slots for streams in packed for warps in streams)
     check_memory(slots * (matrix.dtype.itemsize + 12), "this plan's layout")
 
-    visits = np.zeros(matrix.shape[0], np.int64)
-    for band in bands:
-        visits += np.bincount(band.rows[band.rows >= 0], minlength=len(visits))
-    if not visits.all():
-        bands.append(_band_of_empty_rows(np.flatnonzero(visits == 0), device))
-        packed.append([])
-    layouts: list[BandLayout] = []
-    shared: list[Array] = []
-    partials = 0
     prefetches = device.kind == "cpu" and (plan.find(CpuExecution) or CpuExecution()).prefetch
-    while bands:  # Each partition is dropped as soon as it is lowered.
-        band = bands.pop(0)
-        rows = band.rows[band.rows >= 0].astype(np.int64)
-        split = np.flatnonzero(visits[rows] > 1)
-        shared.append(rows[split])
-        rows[split] = matrix.shape[0] + partials + np.arange(len(split))
-        partials += len(split)
-        layouts.append(_lower_band(f"band{len(layouts)}", band, packed.pop(0), rows, matrix))
-        if prefetches and not layouts[-1].has_partials and "row_offsets" not in layouts[-1].fields:
+    layouts: list[BandLayout] = []
+    partial_rows = np.zeros(0, np.int64)
+    for band, streams in zip(bands, packed, strict=True):
+        destinations = band.rows[band.rows >= 0].astype(np.int64)
+        split = np.flatnonzero(visits[destinations] > 1)
+        destinations[split] = rows + len(partial_rows) + np.arange(len(split))
+        partial_rows = np.append(partial_rows, band.rows[split])
+        layouts.append(_lower_band(f"band{len(layouts)}", band, streams, destinations, matrix))
+        if prefetches and streams and "row_offsets" not in layouts[-1].fields:
             _add_frontiers(layouts[-1].fields, band, matrix)
-    fixup, split_rows = _fixup(np.concatenate([np.zeros(0, np.int64), *shared]))
-    rows_count, columns = map(int, matrix.shape)
+    fixup, split_rows = _fixup(partial_rows)
     return Layout(
-        plan, device, rows_count, columns, matrix.dtype, tuple(layouts), fixup, split_rows, partials
+        plan,
+        device,
+        rows,
+        columns,
+        matrix.dtype,
+        tuple(layouts),
+        fixup,
+        split_rows,
+        len(partial_rows),
     )
 
 
@@ -62,8 +72,6 @@ def _band_of_empty_rows(rows: Array, device: Device) -> Band:
 
 def _add_frontiers(fields: Fields, band: Band, matrix: sp.csr_array) -> None:
     """Where the next block's lowest and highest columns begin, which is the x it finds cold."""
-    if not matrix.nnz:
-        return
     first, stop = band.blocks[:-1], band.blocks[1:]
     lows = np.minimum.reduceat(matrix.indices.take(matrix.indptr[band.rows], mode="clip"), first)
     ends = matrix.indices.take(matrix.indptr[band.rows + 1] - 1, mode="clip")
@@ -142,21 +150,21 @@ def _reaches_every_row(warps: Warps, rows: int) -> bool:
 
 def _lower_stream(name: str, band: Band, warps: Warps, values: Array) -> list[Part]:
     """One part or, where only some warps have one value a step, two."""
-    part = _lower_warps(name, band, warps)
+    part, threads = _lower_warps(name, band, warps), band.device.host_threads
     try:
-        return [add_values(part, values)]
+        return [add_encoded_values(part, values, threads)]
     except MisfitError:
         if not isinstance(part.encoding, StepValues):
             raise
-    uniform = summarise_lines(slot_chunks(part, values))[2]
+    uniform = summarise_lines(slots_of(part, values, threads))[2]
     fits = np.diff(offsets(~uniform)[offsets(warps.steps) * part.step_lines]) == 0
     if 8 * warps.steps[fits].sum() < warps.steps.sum():  # Too few to pay for a second loop.
-        return [add_values(replace(part, encoding=None), values)]
+        return [replace(part, encoding=None)]
     del part
     plain = replace(band, encoding=None)
     return [
-        add_values(_lower_warps(name, band, warps.take(fits)), values),
-        add_values(_lower_warps(f"{name}_plain", plain, warps.take(~fits)), values),
+        add_encoded_values(_lower_warps(name, band, warps.take(fits)), values, threads),
+        _lower_warps(f"{name}_plain", plain, warps.take(~fits)),
     ]
 
 

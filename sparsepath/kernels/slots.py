@@ -1,15 +1,18 @@
 """Putting a matrix's values into a layout, at first and again when they change."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from typing import Any
 
 import numba
 import numpy as np
 
 from sparsepath.kernels.fields import allocate
 from sparsepath.kernels.layout import Layout, Part
+from sparsepath.matrices.parallel import in_slices
 from sparsepath.matrices.values import Array, reals
+from sparsepath.strategies.values import Slots
 
-CHUNK = 2**15
+CHUNK = 2**16
 """Slots that are encoded at a time, while they are in the cache."""
 
 
@@ -20,12 +23,21 @@ def _gather_slots(values: Array, sources: Array, slots: Array) -> None:
     _gather(bits, sources, values.itemsize // bits.itemsize, minus_zero, slots.view(bits.dtype))
 
 
-def slot_chunks(part: Part, values: Array) -> Iterator[Array]:
-    buffer = np.empty(min(CHUNK, len(part.sources)), values.dtype)
-    for start in range(0, len(part.sources), CHUNK):
-        sources = part.sources[start : start + CHUNK]
-        _gather_slots(values, sources, buffer[: len(sources)])
-        yield buffer[: len(sources)].reshape(-1, part.lanes)
+def slots_of(part: Part, values: Array, threads: int) -> Slots:
+    def each_chunk(work: Callable[[Array], Any]) -> list[Any]:
+        def share(chunks: slice) -> list[Any]:
+            buffer, results = np.empty(min(CHUNK, len(part.sources)), values.dtype), []
+            for start in starts[chunks]:
+                sources = part.sources[start : start + CHUNK]
+                _gather_slots(values, sources, buffer[: len(sources)])
+                results.append(work(buffer[: len(sources)].reshape(-1, part.lanes)))
+            return results
+
+        shares = in_slices(share, len(starts), threads, len(part.sources))
+        return [result for results in shares for result in results]
+
+    starts = range(0, len(part.sources), CHUNK)
+    return Slots(values.dtype, len(part.sources), each_chunk)
 
 
 @numba.njit(cache=True, nogil=True)
@@ -41,29 +53,38 @@ def _gather(bits: Array, sources: Array, parts: int, minus_zero: int, slots: Arr
         slots[2 * slot + 1] = bits[at + 1] * live
 
 
-def add_values(part: Part, values: Array) -> Part:
-    if part.encoding is None:
-        part.fields.arrays["values"] = slots = reals(allocate(len(part.sources), values.dtype))
-        _gather_slots(values, part.sources, slots)
-    else:
-        for name, array in part.encoding.encode(slot_chunks(part, values)).items():
-            part.fields.add_array(name, array)
+def _write_plain(part: Part, values: Array, threads: int) -> None:
+    sources, slots = part.sources, part.fields.arrays["values"].view(values.dtype)
+    in_slices(lambda at: _gather_slots(values, sources[at], slots[at]), len(sources), threads)
+
+
+def _encode(part: Part, values: Array, threads: int) -> dict[str, Array] | None:
+    return part.encoding.encode(slots_of(part, values, threads)) if part.encoding else None
+
+
+def add_encoded_values(part: Part, values: Array, threads: int) -> Part:
+    for name, array in (_encode(part, values, threads) or {}).items():
+        part.fields.add_array(name, array)
     return part
+
+
+def add_plain_values(layout: Layout, values: Array) -> None:
+    for part in layout.parts():
+        if part.encoding is None:
+            part.fields.arrays["values"] = reals(allocate(len(part.sources), values.dtype))
+            _write_plain(part, values, layout.device.host_threads)
 
 
 def prepare_values(layout: Layout, values: Array) -> Callable[[], None]:
     """Encode new values, or raise MisfitError. Calling the result writes them into the layout."""
-    encoded = [
-        part.encoding.encode(slot_chunks(part, values)) if part.encoding else None
-        for part in layout.parts()
-    ]
+    threads = layout.device.host_threads
+    encoded = [(part, _encode(part, values, threads)) for part in layout.parts()]
 
     def commit() -> None:
-        for part, arrays in zip(layout.parts(), encoded, strict=True):
+        for part, arrays in encoded:
             if arrays is None:
-                _gather_slots(values, part.sources, part.fields.arrays["values"])
-                continue
-            for name, array in arrays.items():
+                _write_plain(part, values, threads)
+            for name, array in (arrays or {}).items():
                 part.fields.arrays[name][:] = array
 
     return commit

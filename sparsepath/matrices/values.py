@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from sparsepath.matrices.canonical import offset_type
+from sparsepath.matrices.parallel import in_slices
 
 Array = NDArray[Any]
 
@@ -95,9 +96,10 @@ def transposed(matrix: sp.csr_array) -> tuple[sp.csr_array, Array]:
     return result, origin
 
 
-def same_pattern(left: sp.csr_array, right: sp.csr_array) -> bool:
-    return bool(
-        left.shape == right.shape
-        and np.array_equal(left.indptr, right.indptr)
-        and np.array_equal(left.indices, right.indices)
-    )
+def same_pattern(left: sp.csr_array, right: sp.csr_array, threads: int = 1) -> bool:
+    def same(ours: Array, theirs: Array) -> bool:
+        compared = in_slices(lambda at: np.array_equal(ours[at], theirs[at]), len(ours), threads)
+        return ours.shape == theirs.shape and all(compared)
+
+    arrays = (left.indptr, right.indptr), (left.indices, right.indices)
+    return left.shape == right.shape and all(same(*pair) for pair in arrays)

@@ -19,6 +19,8 @@ class Device:
     triple: str = ""
     features: frozenset[str] = frozenset()
     """LLVM's names for the instruction sets that may be used."""
+    host_threads: int = 1
+    """CPU threads that building a layout may use."""
 
     @property
     def default_block_rows(self) -> int:

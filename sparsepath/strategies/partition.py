@@ -73,12 +73,14 @@ class Runs:
 
     def split(self, most: int) -> "Runs":
         """Cut each run into as few even pieces as keep them within `most`. Empty runs vanish."""
-        if not len(self.count) or 0 < self.count.min() <= self.count.max() <= most:
-            return self
+        if self.count.max(initial=0) <= most:
+            return self.without_empty()
         pieces = -(-self.count // most)
         return self.cut(pieces, -(-self.count // np.maximum(pieces, 1)))
 
     def without_empty(self) -> "Runs":
+        if self.count.all():
+            return self
         filled = np.flatnonzero(self.count)
         return self.take(filled, np.searchsorted(filled, self.groups))
 

@@ -6,8 +6,9 @@ import numba
 import numpy as np
 
 from sparsepath.matrices.limits import check_memory
+from sparsepath.matrices.parallel import in_slices
 from sparsepath.matrices.values import Array
-from sparsepath.strategies.partition import NO_ENTRY, Band, Runs, Shape, Stream
+from sparsepath.strategies.partition import NO_ENTRY, Band, Runs, Shape, Stream, offsets
 
 LONGEST_THREAD = 64
 """Patches for one thread. Cutting longer rows keeps the threads of a warp alike."""
@@ -18,29 +19,41 @@ def take_patches(band: Band, shape: Shape, least: int) -> Band:
     slope = shape.down & shape.across
     groups = _group_rows(band.indptr, band.columns, band.blocks, shape.rows, shape.height > 1)
     owners = np.empty(len(band.columns), band.sources.dtype)
-    bases = np.empty(len(band.columns) // least, np.int32)
-    reach = shape.span if slope else shape.row_cells
-    starts, taken = _find(
-        band.indptr, band.columns, band.sources, groups, slope, shape.row_cells,
-        band.matrix_columns - reach, least, owners, bases,
-    )  # fmt: skip
-    if not taken:
+    last_base = band.matrix_columns - (shape.span if slope else shape.row_cells)
+    entries = band.indptr, band.columns, band.sources
+
+    def find(at: slice) -> tuple[Array, Array, Array, int]:
+        mine = groups[at.start : at.stop + 1]
+        return mine, *_find(*entries, mine, slope, shape.row_cells, last_base, least, owners)
+
+    # Each share numbers its own patches from zero.
+    shares = in_slices(find, len(groups) - 1, band.device.host_threads, len(owners))
+    share_groups, counts, bases, taken = zip(*shares, strict=True)
+    if not sum(taken):
         return band
-    count, left = int(starts[-1]), len(band.columns) - taken
-    check_memory(count * shape.cells * band.sources.itemsize, "the patches")
+    first_patch, taken_before = offsets(np.array([*map(len, bases)])), offsets(np.array(taken))
+    check_memory(int(first_patch[-1]) * shape.cells * band.sources.itemsize, "the patches")
+    cells = np.empty((first_patch[-1], shape.cells), band.sources.dtype)
     rest = replace(
         band,
         indptr=np.zeros_like(band.indptr),
-        columns=np.empty(left, np.int32),
-        sources=np.empty(left, band.sources.dtype),
+        columns=np.empty(len(owners) - sum(taken), np.int32),
+        sources=np.empty(len(owners) - sum(taken), band.sources.dtype),
     )
-    cells = np.full((count, shape.cells), NO_ENTRY, band.sources.dtype)
-    _move(
-        band.indptr, band.columns, band.sources, groups, slope, _cell_numbers(shape), owners, bases,
-        cells, rest.indptr, rest.columns, rest.sources,
-    )  # fmt: skip
+
+    def move(at: slice) -> None:
+        for share in range(at.start, at.stop):
+            mine = cells[first_patch[share] : first_patch[share + 1]]
+            mine.fill(NO_ENTRY)
+            _move(
+                *entries, share_groups[share], slope, _cell_numbers(shape), owners, bases[share],
+                mine, taken_before[share], rest.indptr, rest.columns, rest.sources,
+            )  # fmt: skip
+
+    in_slices(move, len(shares), len(shares), len(owners))
+    starts = offsets(np.concatenate(counts))
     runs = Runs(groups[:-1], starts[:-1], np.diff(starts), np.searchsorted(groups, band.blocks))
-    stream = Stream(shape, bases[:count].copy(), cells, runs.split(LONGEST_THREAD).longest_first())
+    stream = Stream(shape, np.concatenate(bases), cells, runs.split(LONGEST_THREAD).longest_first())
     return replace(rest, patches=(*band.patches, stream))
 
 
@@ -90,9 +103,9 @@ def _find(
     last_base: int,
     least: int,
     owners: Array,
-    bases: Array,
-) -> tuple[Array, int]:
-    """Give each entry its patch, or -1. Returns each group's first patch, and the entries taken.
+) -> tuple[Array, Array, int]:
+    """Give each entry its patch, or -1. Returns each group's count of patches, their bases, and
+    how many entries they took.
 
     An entry's key is its column, less its row in the group on a diagonal. A patch covers `width`
     keys from its base, and lies inside x even where it is padded.
@@ -101,6 +114,7 @@ def _find(
     tally = np.zeros(max(last_base, 0) + 3 * margin, np.int32)
     keys = np.empty(64, np.int64)
     starts = np.zeros(len(groups), np.int64)
+    bases = np.empty((indptr[groups[-1]] - indptr[groups[0]]) // least, np.int32)
     patches = taken = 0
     for group in range(len(groups) - 1):
         top, bottom = groups[group], groups[group + 1]
@@ -145,7 +159,7 @@ def _find(
             shift = margin - slope * (row - top)
             for entry in range(indptr[row], indptr[row + 1]):
                 tally[columns[entry] + shift] = 0
-    return starts, taken
+    return starts[1:] - starts[:-1], bases[:patches].copy(), taken
 
 
 @numba.njit(cache=True, nogil=True)
@@ -175,11 +189,12 @@ def _move(
     owners: Array,
     bases: Array,
     cells: Array,
+    taken_before: int,
     rest_indptr: Array,
     rest_columns: Array,
     rest_sources: Array,
 ) -> None:
-    left = 0
+    left = indptr[groups[0]] - taken_before
     for group in range(len(groups) - 1):
         for row in range(groups[group], groups[group + 1]):
             depth = row - groups[group]

@@ -7,6 +7,7 @@ import numba
 import numpy as np
 
 from sparsepath.matrices.canonical import DTYPES, offset_type
+from sparsepath.matrices.parallel import in_slices
 from sparsepath.matrices.values import Array
 from sparsepath.strategies.base import (
     Choices,
@@ -138,7 +139,12 @@ def local_matrix(trunk: Trunk, rows: Array) -> Band:
     starts = matrix.indptr[rows].astype(np.int64)
     indptr = offsets(matrix.indptr[rows + 1] - starts)
     sources = np.empty(indptr[-1], offset_type(matrix.nnz))
-    _number_entries(starts, indptr, sources)
+    in_slices(
+        lambda at: _number_entries(starts[at], indptr[at.start :], sources),
+        len(rows),
+        trunk.device.host_threads,
+        len(sources),
+    )
     columns = matrix.indices.astype(np.int32, copy=False)
     if len(sources) < matrix.nnz or not np.array_equal(starts, indptr[:-1]):
         columns = columns[sources]

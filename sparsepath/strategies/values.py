@@ -5,8 +5,10 @@ line is one value for each lane. Padding has all bits zero, and a stored +0.0 is
 a kernel tells the two apart without a mask.
 """
 
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numba
 import numpy as np
@@ -25,13 +27,21 @@ from sparsepath.strategies.partition import Band
 
 
 @dataclass(frozen=True)
+class Slots:
+    dtype: np.dtype
+    count: int
+    each_chunk: Callable[[Callable[[Array], Any]], list[Any]]
+    """The results of a function on each chunk, in order. It may be called from several threads."""
+
+
+@dataclass(frozen=True)
 class ValueEncoding(Strategy):
     stage = Stage.VALUES
 
     def apply(self, band: Band) -> Band:
         return replace(band, encoding=self)
 
-    def encode(self, chunks: Iterable[Array]) -> dict[str, Array]:
+    def encode(self, slots: Slots) -> dict[str, Array]:
         """The arrays that the kernel reads. Raises MisfitError rather than change a value."""
         raise NotImplementedError
 
@@ -53,8 +63,8 @@ class ConstantValues(ValueEncoding):
     def promising(cls, context: Context) -> bool:
         return context.matrix.distinct_values == 1
 
-    def encode(self, chunks: Iterable[Array]) -> dict[str, Array]:
-        values, live, uniform = summarise_lines(chunks)
+    def encode(self, slots: Slots) -> dict[str, Array]:
+        values, live, uniform = summarise_lines(slots)
         distinct = words(values[live != 0])
         if not uniform.all() or (distinct != distinct[:1]).any():
             raise self.misfit("its values are not all equal")
@@ -75,8 +85,8 @@ class StepValues(ValueEncoding):
     def promising(cls, context: Context) -> bool:
         return 1 < (context.matrix.distinct_values or 0) <= 1024
 
-    def encode(self, chunks: Iterable[Array]) -> dict[str, Array]:
-        values, live, uniform = summarise_lines(chunks)
+    def encode(self, slots: Slots) -> dict[str, Array]:
+        values, live, uniform = summarise_lines(slots)
         if not uniform.all():
             raise self.misfit("the values of a step differ")
         return {"values": reals(values), "live": live}
@@ -102,22 +112,22 @@ class DictionaryValues(ValueEncoding):
     def promising(cls, context: Context) -> bool:
         return 1 < (context.matrix.distinct_values or 0) < context.matrix.nnz / 16
 
-    def encode(self, chunks: Iterable[Array]) -> dict[str, Array]:
-        dictionary, encoded, count = None, [], 0
-        for slots in chunks:
-            dictionary = dictionary or Dictionary(slots.dtype, 2**self.bits)
-            codes = dictionary.code(slots.ravel())
+    def encode(self, slots: Slots) -> dict[str, Array]:
+        dictionary, numbering = Dictionary(slots.dtype, 2**self.bits), threading.Lock()
+
+        def coded(chunk: Array) -> Array:
+            with numbering:
+                codes = dictionary.code(chunk.ravel())
             if codes is None:
                 raise self.misfit(f"it has more than {2**self.bits - 1} distinct values")
-            if self.bits == 4 and slots.shape[1] > 1:
+            if self.bits == 4 and chunk.shape[1] > 1:
                 pairs = codes.view(np.uint32)
                 codes = pairs | pairs >> 12
-            encoded.append(codes.astype(np.uint16 if self.bits == 16 else np.uint8, copy=False))
-            count += slots.size
-        assert dictionary is not None
+            return codes.astype(np.uint16 if self.bits == 16 else np.uint8, copy=False)
+
+        codes = np.concatenate(slots.each_chunk(coded))
         # The size does not depend on the values, so that new ones can take their place.
-        table = dictionary.table[: max(32, count + 1)]
-        return {"table": reals(table), "values": np.concatenate(encoded)}
+        return {"table": reals(dictionary.table[: max(32, slots.count + 1)]), "values": codes}
 
     def slot_bytes(self, dtype: np.dtype, lanes: int) -> float:
         return max(self.bits / 8, 1 / lanes)
@@ -140,34 +150,33 @@ class NarrowValues(ValueEncoding):
         matrix = context.matrix
         return matrix.exact_bits < np.finfo(matrix.dtype).bits and matrix.distinct_values != 1
 
-    def encode(self, chunks: Iterable[Array]) -> dict[str, Array]:
-        encoded = []
-        for slots in chunks:
-            values = narrowed(slots.ravel(), self.bits)
+    def encode(self, slots: Slots) -> dict[str, Array]:
+        def narrow(chunk: Array) -> Array:
+            values = narrowed(chunk.ravel(), self.bits)
             if values is None:
                 raise self.misfit(f"its values need more than {self.bits} bits")
-            encoded.append(values)
-        return {"values": np.concatenate(encoded)}
+            return values
+
+        return {"values": np.concatenate(slots.each_chunk(narrow))}
 
     def slot_bytes(self, dtype: np.dtype, lanes: int) -> float:
         return self.bits / 8 * (2 if dtype.kind == "c" else 1)
 
 
-def summarise_lines(chunks: Iterable[Array]) -> tuple[Array, Array, Array]:
+def summarise_lines(slots: Slots) -> tuple[Array, Array, Array]:
     """For each line: one of its values, a bit for each live lane, and whether all are equal."""
-    summaries = []
-    for slots in chunks:
-        lines, lanes = slots.shape
-        values, live = np.zeros(lines, slots.dtype), np.empty(lines, np.uint64)
-        uniform = np.ones(lines, np.bool_)
-        bits, value_bits = words(slots.ravel()), words(values)
-        for word in range(bits.shape[1]):
-            first = np.ascontiguousarray(bits[:, 0]).reshape(lines, lanes)
-            this = np.ascontiguousarray(bits[:, word]).reshape(lines, lanes)
-            value_bits[:, word] = _summarise(first, this, live, uniform)
-        summaries.append((values, live.astype(f"u{max(1, lanes // 8)}"), uniform))
-    values, live, uniform = map(np.concatenate, zip(*summaries, strict=True))
-    return values, live, uniform
+    values, live, uniform = zip(*slots.each_chunk(_summarise_chunk), strict=True)
+    return np.concatenate(values), np.concatenate(live), np.concatenate(uniform)
+
+
+def _summarise_chunk(chunk: Array) -> tuple[Array, Array, Array]:
+    lines, lanes = chunk.shape
+    values, live = np.zeros(lines, chunk.dtype), np.empty(lines, np.uint64)
+    uniform = np.ones(lines, np.bool_)
+    planes = [np.ascontiguousarray(bits).reshape(lines, lanes) for bits in words(chunk.ravel()).T]
+    for at, plane in enumerate(planes):
+        words(values)[:, at] = _summarise(planes[0], plane, live, uniform)
+    return values, live.astype(f"u{max(1, lanes // 8)}"), uniform
 
 
 @numba.njit(cache=True, nogil=True)

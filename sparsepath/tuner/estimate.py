@@ -19,6 +19,7 @@ from sparsepath.strategies import (
     DictionaryValues,
     StepValues,
 )
+from sparsepath.strategies.columns import Patches
 from sparsepath.strategies.partition import Shape
 from sparsepath.tuner.sampling import sample_rows
 
@@ -38,6 +39,9 @@ CPU_CYCLES = {
     "blocks": 30.0,
 }
 """Cycles of one core for each operation, fitted to measured trials."""
+
+PATCH_TOLL = 1.015
+"""Each kind of patch is one more loop and one more pass to build, so it must save something."""
 
 CPU_BYTES_PER_CYCLE = {"core": 40.0, "shared": 32.0, "memory": 9.0}
 CUDA_BYTES_PER_NS = {"shared": 6000.0, "memory": 4000.0}
@@ -69,7 +73,11 @@ class Estimator:
             counts = self.count(plan, bands)
             size = counts["bytes"] * self._scale
             cost = self._cpu_cost if self._device.kind == "cpu" else self._cuda_cost
-            self._known[plan] = Estimate(cost(plan, counts, size + self._vector_bytes), size)
+            patches = len(
+                {node.name for path in plan.bands for node in path if isinstance(node, Patches)}
+            )
+            total = cost(plan, counts, size + self._vector_bytes) * PATCH_TOLL**patches
+            self._known[plan] = Estimate(total, size)
         return self._known[plan]
 
     def count(self, plan: Plan, bands: list[Band]) -> dict[str, float]:

@@ -91,7 +91,7 @@ class Result(Record):
     def to_dict(self) -> dict[str, Any]:
         return {**super().to_dict(), "speedup": self.speedup, "break_even": self.break_even}
 
-    def rows(self) -> list[tuple[str, str]]:
+    def figures(self) -> list[tuple[str, str]]:
         """The figures as (label, text)."""
         baseline = f"{self.baseline} ({format_seconds(self.baseline_seconds)})"
         found = f"{self.trials} trials" if self.source == "search" else f"from the {self.source}"
@@ -105,7 +105,9 @@ class Result(Record):
         ]
 
     def __repr__(self) -> str:
-        return "\n".join([str(self.plan), *(f"{label:<16} {text}" for label, text in self.rows())])
+        return "\n".join(
+            [str(self.plan), *(f"{label:<16} {text}" for label, text in self.figures())]
+        )
 
 
 @dataclass(frozen=True)

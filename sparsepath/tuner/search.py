@@ -46,13 +46,8 @@ class Search:
         self._failure: Exception = RuntimeError("every candidate has failed before")
 
     def run(self) -> tuple[Candidate, Result]:
-        if self._options.searches:
-            bench = self._screen()
-            finalists = self._finalists(whole=bench is not None)
-        else:
-            bench, finalists = None, []
-        if not finalists:
-            finalists = self._standings.predicted()
+        bench = self._screen() if self._options.searches else None
+        finalists = self._finalists(whole=bench is not None) or self._standings.predicted()
         bench = bench or Bench(self._matrix, self._backend, self._options.seed)
         candidate, result = self._final(bench, finalists)
         self._log.write(result)
@@ -156,7 +151,7 @@ class Search:
             bytes_per_nonzero=winner.resident.layout.nbytes / max(features.nnz, 1),
             trials=self._tried,
             search_seconds=time.perf_counter() - self._started,
-            source="search" if searched else "prediction",
+            source="search" if self._standings.ranked else "prediction",
         )
 
     def _meet(

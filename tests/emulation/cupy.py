@@ -88,7 +88,9 @@ class Module:
 def _argument(value):
     if isinstance(value, ndarray):
         return ctypes.c_void_p(value.data.ptr)
-    return {float: ctypes.c_double, np.uint64: ctypes.c_uint64}[type(value)](value)
+    return {float: ctypes.c_double, np.float64: ctypes.c_double, np.uint64: ctypes.c_uint64}[
+        type(value)
+    ](value)
 
 
 class Stream:

@@ -110,3 +110,14 @@ def test_presets_on_every_awkward_matrix(device, preset):
     rng = np.random.default_rng(0)
     for kind in AWKWARD if device.name == "cpu" else AWKWARD[::3]:
         check_on(device.name, (awkward_matrix(kind, rng), presets()[preset], rng), 1)
+
+
+@settings(max_examples=60)
+@given(problems())
+def test_layouts_built_by_several_threads(monkeypatch, problem):
+    monkeypatch.setattr("sparsepath.matrices.parallel.LEAST_WORK", 16)
+    monkeypatch.setattr("sparsepath.kernels.slots.CHUNK", 128)
+    matrix, plan, rng = problem
+    op, x = sparsepath.build(matrix, plan, threads=3), vectors(rng, matrix, 1)
+    op.update_values(2 * matrix)
+    assert_product(2 * matrix, x, op @ x)

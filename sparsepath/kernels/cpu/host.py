@@ -26,7 +26,8 @@ def default_threads() -> int:
 
 
 def host_device(threads: int | None = None) -> Device:
-    return replace(_host(), threads=threads or default_threads())
+    threads = threads or default_threads()
+    return replace(_host(), threads=threads, host_threads=threads)
 
 
 def vector_bytes(features: frozenset[str]) -> int:

@@ -4,6 +4,7 @@ import re
 from types import ModuleType
 
 from sparsepath.kernels.backend import DeviceError
+from sparsepath.kernels.cpu.host import default_threads
 from sparsepath.strategies import Device
 
 
@@ -42,4 +43,13 @@ def describe(
     """The defaults are a large card's, for predicting a plan without one at hand."""
     if not re.fullmatch(r"sm_\d{2,3}[a-z]?", architecture):
         raise ValueError(f"the architecture must look like sm_90, not {architecture!r}")
-    return Device("cuda", name, multiprocessors, 0, 0, cache_bytes, architecture)
+    return Device(
+        "cuda",
+        name,
+        multiprocessors,
+        0,
+        0,
+        cache_bytes,
+        architecture,
+        host_threads=default_threads(),
+    )

@@ -1,0 +1,26 @@
+"""Sharing a long pass over arrays among threads that last only as long as it does."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+LEAST_WORK = 2**20
+"""Numbers that a thread must get before starting it pays."""
+MOST_THREADS = 16
+
+
+def in_slices(
+    work: Callable[[slice], Item], count: int, threads: int, size: int | None = None
+) -> list[Item]:
+    """`work` on even slices of `range(count)`, which stand for `size` numbers in all.
+
+    It must release the GIL, as NumPy's loops and `nogil` Numba functions do.
+    """
+    shares = max(1, min(threads, MOST_THREADS, count, (size or count) // LEAST_WORK))
+    if shares == 1:
+        return [work(slice(0, count))]
+    slices = [slice(count * at // shares, count * (at + 1) // shares) for at in range(shares)]
+    with ThreadPoolExecutor(shares) as pool:
+        return list(pool.map(work, slices))

@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from hypothesis import given, settings
+
+import sparsepath
+from sparsepath import strategies as s
+from sparsepath.matrices import gallery
+from tests.cases import assert_product, problems, random_matrix, random_values
+
+
+def plan_with(*nodes):
+    return sparsepath.Plan.of(s.Input(), s.Compress(), s.ThreadRow(), *nodes)
+
+
+@settings(max_examples=30)
+@given(problems())
+def test_values_that_fit_keep_the_plan(device, problem):
+    matrix, plan, rng = problem
+    op = sparsepath.build(matrix, plan, device.name)
+    op.update_values(-2 * matrix)
+    x = random_values(rng, matrix.shape[1], matrix.dtype)
+    assert op.plan == plan
+    assert_product(-2 * matrix, x, op @ x)
+
+
+@pytest.mark.parametrize(
+    "node", [s.ConstantValues(), s.DictionaryValues(4), s.NarrowValues(16), s.StepValues()]
+)
+def test_values_that_do_not_fit_move_to_another_plan(device, node):
+    matrix, x = random_matrix(), np.arange(70.0)
+    op = sparsepath.build(matrix != 0, plan_with(node), device.name)
+    op @ np.ones((70, 2))
+    op.update_values(matrix)
+    assert node not in op.plan.bands[0]
+    assert_product(matrix, x, op @ x)
+    assert_product(matrix, np.c_[x, x], op @ np.c_[x, x])
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_an_earlier_transpose_follows_even_when_the_symmetry_goes(device, symmetric):
+    op = sparsepath.build(gallery.mesh(50, symmetric=symmetric), plan_with(), device.name)
+    transposed, new, x = op.T, gallery.mesh(50), np.arange(50.0)
+    transposed @ x
+    new.data[:] = np.arange(new.nnz)
+    op.update_values(new)
+    assert_product(new.T, x, transposed @ x)
+    transposed.update_values(new)
+    assert_product(new.T, x, op @ x)
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "coo", "lil", "dia"])
+def test_a_subset_of_the_pattern_in_any_format(form):
+    matrix, x = gallery.stencil(4, distinct=True), np.arange(64.0)
+    op = sparsepath.build(matrix, plan_with())
+    for subset in (sp.tril(matrix), sp.csr_array(matrix.shape), matrix):
+        op.update_values(subset.asformat(form))
+        assert_product(subset, x, op @ x)
+
+
+def test_a_refusal_changes_nothing_and_the_new_matrix_is_not_kept(device):
+    matrix, x = sp.eye_array(5, format="csr"), np.arange(5.0)
+    op = sparsepath.build(matrix, plan_with(), device.name)
+    for error, message, bad in [
+        (ValueError, r"entry \(0, 2\) is outside", 7 * matrix + sp.eye_array(5, k=2)),
+        (ValueError, "shape", sp.eye_array(6)),
+        (ValueError, "imaginary", 1j * matrix),
+        (TypeError, "sparse", np.eye(5)),
+    ]:
+        with pytest.raises(error, match=message):
+            op.update_values(bad)
+        np.testing.assert_array_equal(op @ x, x)
+    op.update_values(new := 2 * matrix)
+    new.data[:] = 0
+    np.testing.assert_array_equal([op @ x, op.T @ x], [2 * x, 2 * x])

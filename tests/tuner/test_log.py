@@ -1,0 +1,136 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import optuna
+import pytest
+import scipy.sparse as sp
+
+import sparsepath
+from sparsepath.matrices import gallery
+from tests.cases import assert_product, random_matrix
+
+STORED = Path(__file__).parent / "version_1"
+
+
+def kinds(path):
+    return [json.loads(line)["kind"] for line in path.read_text().splitlines()]
+
+
+@pytest.fixture
+def log(tmp_path):
+    return tmp_path / "run.jsonl"
+
+
+def test_each_trial_is_on_disk_when_it_ends(log):
+    seen = []
+    op = sparsepath.tune(
+        random_matrix(), trials=3, log=log, progress=lambda _: seen.append(kinds(log))
+    )
+    assert seen == [["run"] + ["trial"] * count for count in (1, 2, 3)]
+    records = sparsepath.read_log(log)
+    assert [record.kind for record in records] == kinds(log) == [*seen[-1], "result"]
+    assert records.result == op.result
+    assert records.header.matrix["nnz"] == np.sum(records.header.matrix["density"])
+    assert list(log.parent.glob("run*")) == [log]
+
+
+@pytest.mark.parametrize("tail", [b"", b'{"kind": "trial", "pl', b"{"])
+def test_an_interrupted_run_resumes_without_repeating_itself(log, tail):
+    def interrupt(trial):
+        if len(kinds(log)) == 5:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        sparsepath.tune(random_matrix(), log=log, progress=interrupt)
+    before = log.read_bytes()
+    log.write_bytes(before + tail if tail else before[:-1])
+    assert len(sparsepath.read_log(log).trials) == 4
+    sparsepath.tune(random_matrix(), trials=5, log=log)
+    assert log.read_bytes().startswith(before)
+    assert kinds(log) == ["run", *["trial"] * 4, "run", *["trial"] * 5, "result"]
+    assert len({trial.plan for trial in sparsepath.read_log(log).trials}) == 9
+
+
+def test_budget_zero_takes_the_best_of_a_log_into_account(log):
+    sparsepath.tune(random_matrix(), trials=6, log=log)
+    best = min(sparsepath.read_log(log).trials, key=lambda trial: trial.seconds)
+    assert sparsepath.tune(random_matrix(), budget=0, log=log).plan == best.plan
+
+
+def test_a_candidate_that_killed_the_process_is_not_tried_again(log):
+    script = """
+import os, signal, sys, sparsepath
+from sparsepath.matrices import gallery
+from sparsepath.tuner import bench
+lower = bench.lower
+def fatal(plan, partitioner):
+    if plan == sparsepath.graph.presets()["csr_scalar"]:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return lower(plan, partitioner)
+bench.lower = fatal
+sparsepath.tune(gallery.mesh(100), trials=4, log=sys.argv[1])
+"""
+    statuses = [subprocess.run([sys.executable, "-c", script, log]).returncode for _ in range(2)]
+    assert statuses == [-9, 0]
+    trials = sparsepath.read_log(log).trials
+    assert [trial.status for trial in trials] == ["ok", "crashed", "ok", "ok", "ok", "ok"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"my notes",
+        b"1 2 3\n",
+        b'{"a": 1}',
+        b'{"kind": "trial"}\n',
+        b"\xff\xfe\0",
+        b'{"kind": "run"}\n',
+    ],
+)
+def test_a_file_that_is_not_a_log_is_refused_untouched(log, content):
+    log.write_bytes(content)
+    with pytest.raises(ValueError, match=r"run\.jsonl: (not a sparsepath log|cannot read line 1)"):
+        sparsepath.tune(random_matrix(), trials=1, log=log)
+    assert log.read_bytes() == content
+
+
+@pytest.mark.parametrize("other", [random_matrix(seed=1), 2 * random_matrix()])
+def test_the_log_of_another_matrix_is_refused_untouched(log, other):
+    sparsepath.tune(random_matrix(), trials=1, log=log)
+    log.write_bytes(content := log.read_bytes() + b'{"torn')
+    with pytest.raises(ValueError, match="another matrix"):
+        sparsepath.tune(other, trials=1, log=log)
+    assert log.read_bytes() == content
+
+
+def test_times_from_another_thread_count_are_not_reused(log):
+    for threads in (1, 2):
+        sparsepath.tune(gallery.mesh(50), trials=2, log=log, threads=threads)
+    first, second = sparsepath.read_log(log).runs
+    assert first.trials[1].plan == second.trials[1].plan
+
+
+def test_a_log_becomes_an_optuna_study(log):
+    sparsepath.tune(random_matrix(), trials=6, log=log)
+    records, storage = sparsepath.read_log(log), f"sqlite:///{log}.db"
+    records.to_study(storage, "run")
+    study = optuna.load_study(study_name="run", storage=storage)
+    assert [trial.value for trial in study.trials] == [trial.seconds for trial in records.trials]
+    assert study.trials[1].params["thread"] == "thread_row"
+
+
+def test_files_of_format_version_1_still_open(log):
+    matrix, x = sp.csr_array(np.tril(np.ones((40, 40)))), np.arange(40.0)
+    shutil.copy(STORED / "run.jsonl", log)
+    stored = sparsepath.read_log(log)
+    assert [json.loads(line) for line in log.read_text().splitlines()] == [
+        r.to_dict() for r in stored
+    ]
+    for plan in [*STORED.glob("*.json"), *(trial.plan for trial in stored.trials)]:
+        assert_product(matrix, x, sparsepath.build(matrix, plan) @ x)
+    sparsepath.tune(matrix, trials=1, log=log)
+    assert len(sparsepath.read_log(log).runs) == 2
