@@ -46,7 +46,8 @@ def test_each_core_strategy_changes_the_kernel_and_its_arrays(device):
     sources, arrays = set(), set()
     for node in nodes:
         layout = layout_of(matrix, node, device=device)
-        arrays.add(b"".join(array.tobytes() for array in layout.arrays().values()))
+        stored = (array.tobytes() for array in layout.arrays().values())
+        arrays.add((*stored, *(band.blocks for band in layout.bands)))
         if device.kind == "cpu":
             sources.add("".join(kernel.text() for kernel in kernels(layout, variant)))
         else:
