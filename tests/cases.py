@@ -80,6 +80,7 @@ NODES = {
         st.booleans(),
         st.sampled_from(["loads", "packed", "instruction"]),
         st.sampled_from([0, 512]),
+        st.sampled_from([0, 0, 64]),
     ),
     "cuda_execution": st.builds(
         s.CudaExecution, st.sampled_from([1, 2, 4]), st.sampled_from([1, 2, 4]), st.booleans()

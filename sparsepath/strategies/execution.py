@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from sparsepath.strategies.base import Choices, Context, Stage, Strategy, one_of, register, whole
 
 
 @register
 @dataclass(frozen=True)
 class CpuExecution(Strategy):
-    """One thread or all, how x is gathered, and how many bytes ahead the matrix is prefetched."""
+    """One thread or all, how x is gathered, and what is prefetched."""
 
     name = "cpu_execution"
     stage = Stage.EXECUTION
@@ -16,15 +18,20 @@ class CpuExecution(Strategy):
     gather: str = one_of("loads", "packed", "instruction", default="packed")
     """Scalar loads of each index and x; the same with indices read 8 bytes at a time; a gather."""
     prefetch: int = whole(least=0, most=2**20, default=0)
+    """How many bytes ahead the matrix is prefetched."""
+    lookahead: int = whole(least=0, most=2**20, default=0)
+    """How many nonzeros ahead a gathered x is prefetched."""
 
     @classmethod
     def choices(cls, context: Context) -> Choices:
         small = context.matrix.nnz < 50_000 and context.device.threads > 1
+        x_bytes = context.matrix.columns * np.dtype(context.matrix.dtype).itemsize
         instruction = ("instruction",) if "avx2" in context.device.features else ()
         return {
             "parallel": (False, True) if small else (True,),
             "gather": ("loads", "packed", *instruction),
             "prefetch": (0, 1024, 2048, 4096, 8192),
+            "lookahead": (0, 64, 128) if x_bytes > context.device.core_cache_bytes else (0,),
         }
 
     @classmethod

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from sparsepath.graph import Plan
 from sparsepath.strategies import (
@@ -95,7 +96,7 @@ def _cpu_skeletons(space: Space) -> Iterator[Wish]:
     matrix, device = space.features, space.device
     lengths = matrix.lengths
     in_memory = matrix.csr_bytes > device.last_cache_bytes
-    execution = CpuExecution(matrix.nnz > 8000, "packed", 4096 if in_memory else 0)
+    execution = CpuExecution(matrix.nnz > 8000, "packed", 8192 if in_memory else 0)
     outgrows_cores = matrix.csr_bytes > device.threads * device.core_cache_bytes
     trunk = (execution, AlternateSweeps()) if outgrows_cores else (execution,)
     # Large blocks sort better, and each thread needs several to share the work evenly.
@@ -107,6 +108,8 @@ def _cpu_skeletons(space: Space) -> Iterator[Wish]:
     tail = (WarpLanes(16), NarrowColumns(16))
     yield trunk, [(block, thread, SortThreads(), *tail)]
     yield trunk, [(block, ThreadRow(), *tail)]
+    if in_memory:
+        yield (replace(execution, lookahead=64), *trunk[1:]), [(block, thread, SortThreads(), *tail)]
     if lengths.longest > matrix.nnz / (2 * device.threads):
         huge = (BlockSplit(4096), ThreadSplit(256), *tail)
         short = (block, thread, SortThreads(), *tail)

@@ -128,8 +128,10 @@ class Search:
         searched = self._options.searches
         room = max(2, FINAL_BYTES // (2 * self._space.features.csr_bytes)) if searched else 1
         group: list[Candidate] = []
+        turn = 0.0
         for plan in finalists:
-            if group and (not searched or time.perf_counter() > self._deadline):
+            started = time.perf_counter()
+            if group and (not searched or started + turn > self._deadline):
                 break
             if len(group) == room:
                 group = [self._meet(bench, group, FINAL_ROUNDS // 2)[0]]
@@ -138,6 +140,7 @@ class Search:
                     group.append(bench.build(plan))
             except Exception as error:
                 self._log.write(self._failed(plan, "final", error))
+            turn = time.perf_counter() - started
         if not group:
             raise self._failure
         winner, seconds, baseline = self._meet(bench, group, FINAL_ROUNDS, with_baseline=True)

@@ -202,6 +202,12 @@ class VectorLanes:
         origin = code.address(code.x, code.real, base * self.row_reals)
         type = code.array(part.fields, name)[1]
         start = self._stream(name, step, part.threads * type.bits // 8)
+        if code.execution.lookahead and part.shape.span == 1:
+            last = len(part.fields.arrays[name]) - part.threads
+            ahead = step * part.threads + code.execution.lookahead
+            ahead = code.choose(ahead, last, ahead, last)
+            for column in code.elements(part.fields, name, ahead, part.threads):
+                code.prefetch(code.address(origin, code.real, column * self.row_reals))
         if code.execution.gather == "instruction" and part.shape.span == self.row_reals == 1:
             loads = [code.load(type.times(len(c)), start, c.start) for c in self.chunks]
             wide = [code.convert("zext", load, I32.times(load.type.width)) for load in loads]
