@@ -91,6 +91,7 @@ NODES = {
     "block_rows": st.builds(s.BlockRows, COUNTS),
     "block_nnz": st.builds(s.BlockNnz, COUNTS),
     "block_split": st.builds(s.BlockSplit, st.sampled_from([5, 32, 100])),
+    "symmetric_half": st.builds(s.SymmetricHalf, COUNTS, st.integers(1, 3), st.booleans()),
     "diagonal_steps": st.builds(s.DiagonalSteps, SPANS, FILLS),
     "shared_columns": st.builds(s.SharedColumns, SPANS, FILLS),
     "dense_blocks": st.builds(s.DenseBlocks, st.integers(2, 4), st.integers(1, 8), FILLS),

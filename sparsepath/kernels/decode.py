@@ -4,6 +4,7 @@ They emit code through `LaneOps`. An *index* is an integer of the generated code
 +, -, *, // and %; *lanes* is whatever a back end uses for one number in each lane of a warp.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -92,17 +93,29 @@ def warp_steps(ops: IndexOps, part: Part, warp: Index) -> list[Steps]:
 
 
 def multiply_step(
-    ops: LaneOps, part: Part, steps: Steps, step: Index, sums: list[Lanes]
+    ops: LaneOps,
+    part: Part,
+    steps: Steps,
+    step: Index,
+    sums: list[Lanes],
+    mirror: Callable[[Lanes, int, list[Lanes]], None] | None = None,
 ) -> list[Lanes]:
-    """Add one step to `sums`, which has an item for each row that a lane works on."""
-    shape, sums = part.shape, list(sums)
+    """Add one step to `sums`, which has an item for each row that a lane works on.
+
+    `mirror` is given the columns, an offset from them, and the values of each of those rows.
+    """
+    shape = part.shape
     columns = ops.columns(steps.array, step - steps.skipped, steps.base)
     first_line = step * part.step_lines
     for across in range(shape.width):
         x = ops.fetch(columns, across * shape.span)
-        for down in range(shape.height):
-            values = _values(ops, part, first_line + (across * shape.height + down))
-            sums[down] = ops.multiply_add(values, x, sums[down])
+        lines = range(across * shape.height, (across + 1) * shape.height)
+        values = [_values(ops, part, first_line + line) for line in lines]
+        sums = [
+            ops.multiply_add(value, x, total) for value, total in zip(values, sums, strict=True)
+        ]
+        if mirror:
+            mirror(columns, across * shape.span, values)
     return sums
 
 

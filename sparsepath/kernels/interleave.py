@@ -25,8 +25,9 @@ def interleave(fields: Fields, band: Band, warps: Warps, starts: Array, counts: 
         in_slices(work, len(starts), band.device.host_threads, warps.slots)
 
     bases = np.zeros(len(starts), np.int64)
-    far_steps = warps.steps.copy() if band.column_bits == 32 else np.zeros_like(bases)
-    if band.column_bits < 32 and band.matrix_columns > window:
+    far_steps = np.zeros_like(bases)
+    # Mirrored padding adds zeros to y at its warp's base, which must therefore be in its tile.
+    if band.matrix_columns > window or stream.mirrored:
         in_parallel(
             lambda at: _place_windows(
                 stream.columns, starts[at], counts[at], window, bases[at], far_steps[at]
@@ -34,6 +35,8 @@ def interleave(fields: Fields, band: Band, warps: Warps, starts: Array, counts: 
         )
         if band.crosses_rows:  # These entries must stay in order.
             far_steps = np.where(far_steps > 0, warps.steps, 0)
+    if band.column_bits == 32:
+        far_steps = warps.steps
     step_edges, far_edges = offsets(warps.steps), offsets(far_steps)
     near = allocate(int(step_edges[-1] - far_edges[-1]) * warps.threads, np.uint16)
     far = allocate(int(far_edges[-1]) * warps.threads, np.int32)

@@ -49,6 +49,8 @@ class Part:
     """The threads of each warp add to consecutive rows."""
     lanes_share_rows: bool
     warps_share_rows: bool
+    mirrored: bool
+    """Each entry also adds to the row of y that its column names."""
     encoding: ValueEncoding | None
     sources: Array
     """Where each slot's value is in the matrix, or NO_ENTRY. Kernels do not read it."""
@@ -81,6 +83,12 @@ class BandLayout:
     block_positions: Array
     """A row of y near each block, so that neighbours can run on one core."""
     block_costs: Array
+    tile_blocks: int = 1
+    """One thread must run this many blocks in a row."""
+    twins: Array | None = None
+    """With mirrored parts, the positions of values that must stay equal. Then the field `ready`
+    gives each block the rows of y that it is the first to touch."""
+    hermitian: bool = False
 
 
 @dataclass(frozen=True)

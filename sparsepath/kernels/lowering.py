@@ -66,7 +66,9 @@ def _lower_structure(plan: Plan, partitioner: Partitioner) -> Layout:
 def _band_of_empty_rows(rows: Array, device: Device) -> Band:
     """Strategies that cut nonzeros pass over empty rows, whose zeros must still be written."""
     nothing = np.zeros(0, np.int32)
-    band = Band(device, 0, rows, np.zeros(len(rows) + 1, np.int64), nothing, nothing, nothing)
+    band = Band(
+        device, 0, nothing, rows, np.zeros(len(rows) + 1, np.int64), nothing, nothing, nothing
+    )
     return band.with_block_rows(device.max_block_rows)
 
 
@@ -123,7 +125,7 @@ def _lower_band(
         and len(parts[0].sources) == packed[0].slots
         and _reaches_every_row(packed[0], len(band.rows))
     )
-    return BandLayout(
+    layout = BandLayout(
         fields=fields,
         parts=tuple(parts),
         blocks=len(sizes),
@@ -132,6 +134,12 @@ def _lower_band(
         has_partials=has_partials,
         block_positions=band.rows[band.blocks[:-1]],
         block_costs=costs,
+    )
+    if (mirror := band.mirror) is None:
+        return layout
+    fields.add_table("ready", mirror.ready)
+    return replace(
+        layout, tile_blocks=mirror.tile_blocks, twins=mirror.twins, hermitian=mirror.hermitian
     )
 
 
@@ -217,6 +225,7 @@ def _lower_warps(name: str, band: Band, warps: Warps) -> Part:
         consecutive=consecutive,
         lanes_share_rows=band.crosses_rows or bool(repeats.any()),
         warps_share_rows=warps_share,
+        mirrored=stream.mirrored,
         encoding=band.encoding,
         sources=interleave(fields, band, warps, starts, counts),
     )

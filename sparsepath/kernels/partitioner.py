@@ -1,6 +1,6 @@
 """Applying a plan's strategies to a matrix, and packing the threads that result into warps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,9 +35,9 @@ class Partitioner:
         for node in path:
             key += (node,)
             if Stage.BLOCK < node.stage < Stage.WARP:  # Finding patches is the slow step.
-                band = self._recall(key) or self._keep(key, node.apply(band))
+                band = self._recall(key) or self._keep(key, _apply(node, band))
             else:
-                band = node.apply(band)
+                band = _apply(node, band)
         return band
 
     def _recall(self, key: tuple[Any, ...]) -> Any:
@@ -48,6 +48,12 @@ class Partitioner:
         while len(self._states) > self._capacity:
             del self._states[next(iter(self._states))]
         return state
+
+
+def _apply(node: Strategy, band: Band) -> Band:
+    if band.mirror is None:
+        return node.apply(band)
+    return replace(node.apply(band), mirror=replace(band.mirror, half=node.apply(band.mirror.half)))
 
 
 @dataclass(frozen=True)
@@ -83,7 +89,7 @@ def pack_warps(band: Band, itemsize: int) -> list[Warps]:
         edges = subdivide(stream.runs.groups, lanes // stream.shape.span)
         steps = np.maximum.reduceat(stream.runs.count, edges[:-1])
         warps = Warps(stream, lanes, edges[:-1], np.diff(edges), steps)
-        packed.append(warps.take(steps > 0) if band.patches else warps)
+        packed.append(warps.take(steps > 0) if band.patches or stream.mirrored else warps)
     return packed
 
 

@@ -7,9 +7,10 @@ import numba
 import numpy as np
 
 from sparsepath.kernels.fields import allocate
-from sparsepath.kernels.layout import Layout, Part
+from sparsepath.kernels.layout import BandLayout, Layout, Part
 from sparsepath.matrices.parallel import in_slices
-from sparsepath.matrices.values import Array, reals
+from sparsepath.matrices.values import Array, are_twins, reals
+from sparsepath.strategies import MisfitError
 from sparsepath.strategies.values import Slots
 
 CHUNK = 2**16
@@ -75,9 +76,19 @@ def add_plain_values(layout: Layout, values: Array) -> None:
             _write_plain(part, values, layout.device.host_threads)
 
 
+def _still_twins(band: BandLayout, twins: Array, values: Array, threads: int) -> bool:
+    def equal(at: slice) -> bool:
+        return bool(are_twins(values, twins[:, at], band.hermitian).all())
+
+    return all(in_slices(equal, twins.shape[1], threads))
+
+
 def prepare_values(layout: Layout, values: Array) -> Callable[[], None]:
     """Encode new values, or raise MisfitError. Calling the result writes them into the layout."""
     threads = layout.device.host_threads
+    for band in layout.bands:
+        if band.twins is not None and not _still_twins(band, band.twins, values, threads):
+            raise MisfitError("symmetric_half does not fit: the values are no longer symmetric")
     encoded = [(part, _encode(part, values, threads)) for part in layout.parts()]
 
     def commit() -> None:

@@ -59,6 +59,8 @@ class Features:
     """None when there are more than MOST_DISTINCT."""
     exact_bits: int
     """The narrowest float (16, 32 or 64 bits) that holds every value exactly."""
+    sampled_symmetry: str
+    """symmetric, hermitian or general, judged from a few hundred entries."""
 
     @classmethod
     def of(cls, matrix: sp.csr_array) -> "Features":
@@ -76,6 +78,7 @@ class Features:
             lengths=RowLengths.of(np.diff(matrix.indptr)),
             distinct_values=distinct,
             exact_bits=next(exact, 64),
+            sampled_symmetry=_sampled_symmetry(matrix),
         )
 
     @property
@@ -90,6 +93,14 @@ class Features:
 def _holds(values: Array, bits: int, chunk: int = 2**16) -> bool:
     starts = range(0, len(values), chunk)
     return all(narrowed(values[at : at + chunk], bits) is not None for at in starts)
+
+
+def _sampled_symmetry(matrix: sp.csr_array) -> str:
+    if matrix.shape[0] != matrix.shape[1] or not matrix.nnz:
+        return "general"
+    entries = np.linspace(0, matrix.nnz - 1, 257).astype(matrix.indptr.dtype)
+    rows = np.searchsorted(matrix.indptr, entries, side="right") - 1
+    return value_symmetry(matrix.data[entries], matrix[matrix.indices[entries], rows])
 
 
 def symmetry(matrix: sp.csr_array) -> str:

@@ -87,6 +87,16 @@ def with_values(pattern: sp.csr_array, values: Array) -> sp.csr_array:
     return sp.csr_array((values, pattern.indices, pattern.indptr), shape=pattern.shape)
 
 
+def are_twins(values: Array, pairs: Array, hermitian: bool) -> Array:
+    """For two rows of positions, whether their values have the same bits, or conjugate ones."""
+    equal, step = np.empty(pairs.shape[1], bool), 2**16
+    for start in range(0, len(equal), step):
+        first, second = values.take(pairs[:, start : start + step])
+        second = second.conj() if hermitian else second
+        np.all(words(first) == words(second), axis=1, out=equal[start : start + step])
+    return equal
+
+
 def transposed(matrix: sp.csr_array) -> tuple[sp.csr_array, Array]:
     """The canonical transpose, and for each of its nonzeros the one of `matrix` that it is."""
     numbers = np.arange(matrix.nnz, dtype=offset_type(matrix.nnz))

@@ -25,6 +25,7 @@ from sparsepath.strategies.columns import (
 from sparsepath.strategies.device import Device
 from sparsepath.strategies.execution import AlternateSweeps, CpuExecution, CudaExecution
 from sparsepath.strategies.partition import Band, Trunk
+from sparsepath.strategies.symmetry import SymmetricHalf
 from sparsepath.strategies.threads import (
     SortThreads,
     ThreadNnz,
@@ -73,6 +74,7 @@ __all__ = [
     "Stage",
     "StepValues",
     "Strategy",
+    "SymmetricHalf",
     "ThreadNnz",
     "ThreadRow",
     "ThreadSplit",

@@ -98,6 +98,8 @@ class Stream:
     sources: Array
     """For each entry and cell, a position in the matrix's values, or NO_ENTRY."""
     runs: Runs
+    mirrored: bool = False
+    """Each entry also stands for its mirror image."""
 
 
 @dataclass(frozen=True)
@@ -120,11 +122,28 @@ class Trunk:
 
 
 @dataclass(frozen=True)
+class Mirror:
+    """The entries of a band that also stand for their images across the diagonal."""
+
+    half: "Band"
+    """It has the same blocks, and the rest of the path is applied to it too."""
+    twins: Array
+    """Two rows of positions in the matrix's values: each entry's, and its image's."""
+    hermitian: bool
+    tile_blocks: int
+    """Entries add to the rows of later blocks, within runs of this many."""
+    ready: Array
+    """Block b is the first to add to the rows from `ready[b]` to `ready[b + 1]`."""
+
+
+@dataclass(frozen=True)
 class Band:
     """A local CSR matrix, and what the strategies so far have decided about it."""
 
     device: Device
     matrix_columns: int
+    values: Array
+    """The whole matrix's."""
     rows: Array
     """The matrix's row for each local row. A split row stands several times; filler is NO_ENTRY."""
     indptr: Array
@@ -135,6 +154,7 @@ class Band:
     """Boundaries between local rows."""
     patches: tuple[Stream, ...] = ()
     """Entries taken out of the local matrix because they need less than an index each."""
+    mirror: Mirror | None = None
     cuts: Runs | None = None
     crosses_rows: bool = False
     lanes: int | None = None
@@ -153,7 +173,9 @@ class Band:
 
     @property
     def streams(self) -> tuple[Stream, ...]:
-        return (Stream(Shape(), self.columns, self.sources[:, None], self.runs), *self.patches)
+        single = Stream(Shape(), self.columns, self.sources[:, None], self.runs)
+        halves = self.mirror.half.streams if self.mirror else ()
+        return (single, *self.patches, *(replace(half, mirrored=True) for half in halves))
 
     def with_blocks(self, boundaries: Array) -> "Band":
         """The same band cut into blocks at these local rows, 0 and the row count included."""

@@ -10,6 +10,7 @@ from sparsepath.matrices.parallel import in_slices
 from sparsepath.matrices.values import Array
 from sparsepath.strategies.partition import NO_ENTRY, Band, Runs, Shape, Stream, offsets
 
+WIDEST_PATCH = 32
 LONGEST_THREAD = 64
 """Patches for one thread. Cutting longer rows keeps the threads of a warp alike."""
 
@@ -66,15 +67,22 @@ def _cell_numbers(shape: Shape) -> Array:
 
 
 @numba.njit(cache=True, nogil=True)
+def alike_rows(indptr: Array, columns: Array) -> Array:
+    """How many rows from each one on have its length and first column, as a node's unknowns do."""
+    alike = np.ones(len(indptr), np.int32)
+    for row in range(len(indptr) - 3, -1, -1):
+        start, middle, stop = indptr[row], indptr[row + 1], indptr[row + 2]
+        if middle - start == stop - middle > 0 and columns[start] == columns[middle]:
+            alike[row] = alike[row + 1] + 1
+    return alike
+
+
+@numba.njit(cache=True, nogil=True)
 def _group_rows(indptr: Array, columns: Array, blocks: Array, height: int, align: bool) -> Array:
     """Groups of `height` rows in each block. With `align`, a group ends early before `height`
     rows that look alike, so that one node with fewer unknowns does not shift all that follow."""
     groups = np.empty(len(indptr), np.int64)
-    alike = np.ones(len(indptr), np.int64)  # How many rows from this one on look the same.
-    for row in range(len(indptr) - 3 if align else -1, -1, -1):
-        start, middle, stop = indptr[row], indptr[row + 1], indptr[row + 2]
-        if middle - start == stop - middle > 0 and columns[start] == columns[middle]:
-            alike[row] = alike[row + 1] + 1
+    alike = alike_rows(indptr if align else indptr[:1], columns)
     count = 0
     for block in range(len(blocks) - 1):
         row = blocks[block]
@@ -110,7 +118,7 @@ def _find(
     An entry's key is its column, less its row in the group on a diagonal. A patch covers `width`
     keys from its base, and lies inside x even where it is padded.
     """
-    margin = 32
+    margin = WIDEST_PATCH
     tally = np.zeros(max(last_base, 0) + 3 * margin, np.int32)
     keys = np.empty(64, np.int64)
     starts = np.zeros(len(groups), np.int64)

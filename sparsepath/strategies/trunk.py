@@ -148,7 +148,9 @@ def local_matrix(trunk: Trunk, rows: Array) -> Band:
     columns = matrix.indices.astype(np.int32, copy=False)
     if len(sources) < matrix.nnz or not np.array_equal(starts, indptr[:-1]):
         columns = columns[sources]
-    band = Band(trunk.device, matrix.shape[1], rows, indptr, columns, sources, np.zeros(1, int))
+    band = Band(
+        trunk.device, matrix.shape[1], matrix.data, rows, indptr, columns, sources, np.zeros(1, int)
+    )
     return band.with_block_rows(trunk.device.default_block_rows)
 
 

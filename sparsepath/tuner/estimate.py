@@ -40,6 +40,9 @@ CPU_CYCLES = {
 }
 """Cycles of one core for each operation, fitted to measured trials."""
 
+HALF_STORAGE = {"bytes": 0.62, "gathered": 2.0, "short_loads": 1.5, "commits": 2.0, "warps": 2.0}
+"""What `symmetric_half` multiplies the counts by: each x that is read has a y that is added to."""
+
 PATCH_TOLL = 1.015
 """Each kind of patch is one more loop and one more pass to build, so it must save something."""
 
@@ -71,6 +74,9 @@ class Estimator:
             except Exception:  # A user's strategy may raise anything. Its trial logs the cause.
                 return Estimate(0.0, 0.0)
             counts = self.count(plan, bands)
+            if "symmetric_half" in plan.names and self._device.kind == "cpu":
+                # A sample's rows have lost their numbers, so nothing in it pairs up.
+                counts.update({name: counts[name] * by for name, by in HALF_STORAGE.items()})
             size = counts["bytes"] * self._scale
             cost = self._cpu_cost if self._device.kind == "cpu" else self._cuda_cost
             patches = len(

@@ -25,6 +25,7 @@ from sparsepath.strategies import (
     SortThreads,
     StepValues,
     Strategy,
+    SymmetricHalf,
     ThreadRow,
     ThreadSplit,
     WarpLanes,
@@ -77,6 +78,10 @@ def predict(space: Space, estimate: Estimator) -> list[Plan]:
         if first.stage != second.stage
     )
     patched = [plan for plan, _ in singles[:5]] + ranked(pairs)[:2]
+    if space.offers(SymmetricHalf):
+        # Each lane keeps an address in y as well, so fewer lanes fit in the registers.
+        half = SymmetricHalf(1024, 2 * space.device.threads)
+        patched += [extended(plan, half, WarpLanes(8)) for plan in ranked([*plain, *patched])[:3]]
     variants = [encoded(plan) for plan in ranked([*plain, *patched])]
     return ranked([*(plans[0] for plans in variants), *ranked(variants[0] + variants[-1])[:3]])
 
@@ -109,7 +114,10 @@ def _cpu_skeletons(space: Space) -> Iterator[Wish]:
     yield trunk, [(block, thread, SortThreads(), *tail)]
     yield trunk, [(block, ThreadRow(), *tail)]
     if in_memory:
-        yield (replace(execution, lookahead=64), *trunk[1:]), [(block, thread, SortThreads(), *tail)]
+        yield (
+            (replace(execution, lookahead=64), *trunk[1:]),
+            [(block, thread, SortThreads(), *tail)],
+        )
     if lengths.longest > matrix.nnz / (2 * device.threads):
         huge = (BlockSplit(4096), ThreadSplit(256), *tail)
         short = (block, thread, SortThreads(), *tail)

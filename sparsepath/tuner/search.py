@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from sparsepath.graph import Plan, presets
 from sparsepath.kernels.backend import Backend
-from sparsepath.strategies import MisfitError
+from sparsepath.strategies import MisfitError, SymmetricHalf
 from sparsepath.tuner.bench import Bench, Candidate, phase_clock, take_turns, turn_seconds
 from sparsepath.tuner.estimate import Estimator
 from sparsepath.tuner.log import LogWriter
@@ -60,6 +60,8 @@ class Search:
         # At four bytes a nonzero the sample still exceeds the cache: what wins there may lose here.
         enough = self._backend.device.last_cache_bytes // 4
         sample = sample_rows(self._matrix, enough, runs=16, align=4096)
+        if sample is not self._matrix and self._space.offers(SymmetricHalf):
+            sample = self._matrix[: sample.shape[0]]  # Only leading rows keep their numbers.
         bench = Bench(sample, self._backend, self._options.seed)
         for plan, origin in Proposer(self._standings, self._options).plans(self._time_is_up):
             with self._log.attempting(plan):

@@ -53,6 +53,9 @@ class Space:
     def admits(self, plan: Plan) -> bool:
         return plan.names.issuperset(self.require) and plan.names.isdisjoint(self.exclude)
 
+    def offers(self, strategy: type[Strategy]) -> bool:
+        return strategy.name in self.successors(self.context)
+
     def successors(self, context: Context) -> dict[str, tuple[str, ...]]:
         """For each node, the successors from which a path can still take all that is required."""
         if context not in self._successors:

@@ -19,6 +19,7 @@ def warm_up(dtype: np.dtype, device: s.Device) -> None:
     trunk = (s.Input(dtype.name), s.SortRows(), s.Compress())
     paths = (
         (s.BlockNnz(32), s.DiagonalSteps(), s.ThreadRow(), s.NarrowColumns(8), s.ConstantValues()),
+        (s.SymmetricHalf(), s.ThreadRow()),
         (s.ThreadNnz(2), s.DictionaryValues()),
     )
     for path in paths:

@@ -1,9 +1,14 @@
 """The CPU kernel generator: a function for each band, and one for rows that blocks share."""
 
+from collections.abc import Callable
+
 from sparsepath.kernels import decode
 from sparsepath.kernels.cpu import ir
-from sparsepath.kernels.cpu.ir import I1, I64, POINTER, Index, Integer, Type, Value
-from sparsepath.kernels.cpu.lanes import Kernel, VectorLanes, Vectors
+from sparsepath.kernels.cpu.ir import I1, I64, Index, Integer, Value
+from sparsepath.kernels.cpu.kernel import Kernel
+from sparsepath.kernels.cpu.lanes import VectorLanes, Vectors
+from sparsepath.kernels.cpu.mirror import MirrorImage
+from sparsepath.kernels.cpu.writer import Writer
 from sparsepath.kernels.decode import read
 from sparsepath.kernels.layout import SPARE_SUMS, BandLayout, Layout, Part, Reduction, Variant
 from sparsepath.strategies.partition import Shape
@@ -18,6 +23,13 @@ def band_kernel(layout: Layout, band: BandLayout, variant: Variant) -> Kernel:
         block = blocks.index
         first, stop = (read(code, band.fields, "block_rows", block + at) for at in (0, 1))
         first_row = read(code, band.fields, "first_row", block)
+        if "ready" in band.fields:
+            low, high = (read(code, band.fields, "ready", block + at) for at in (0, 1))
+            writer.prepare_range(low, high - low)
+
+        def mirror(ops: VectorLanes, targets: list[Index], top: Index = first_row) -> MirrorImage:
+            return MirrorImage(ops, writer, [top + target for target in targets], band.hermitian)
+
         stores = [_may_store(part) and not at for at, part in enumerate(band.parts)]
         if not (band.first_part_covers and stores[0]):
             with code.loop("clear", 0, (stop - first) * size, code.register) as loop:
@@ -28,12 +40,14 @@ def band_kernel(layout: Layout, band: BandLayout, variant: Variant) -> Kernel:
             if part is largest and "next_low" in band.fields:
                 edges = (read(code, band.fields, name, block) for name in ("next_low", "next_high"))
                 wanted = [(code.y, first_row), *((code.x, edge) for edge in edges)]
-            WarpLoop(code, part, sums, store).emit(block, wanted)
+            WarpLoop(code, part, sums, store).emit(block, wanted, mirror if part.mirrored else None)
         code.comment("write the block's rows")
         if "row_offsets" in band.fields:
             with code.loop("row", 0, stop - first) as loop:
                 row = first_row + read(code, band.fields, "row_offsets", first + loop.index)
                 writer.write_row(writer.load_row(sums, loop.index), row, band.has_partials)
+        elif "ready" in band.fields:
+            writer.add_range(sums, first_row, stop - first)
         else:
             writer.write_range(sums, first_row, stop - first)
     return code
@@ -65,7 +79,12 @@ class WarpLoop:
         self.ops = VectorLanes(code, part)
         self.size = code.variant.row_reals
 
-    def emit(self, block: Index, wanted: list[tuple[Value, Index]]) -> None:
+    def emit(
+        self,
+        block: Index,
+        wanted: list[tuple[Value, Index]],
+        mirror: Callable[[VectorLanes, list[Index]], MirrorImage] | None,
+    ) -> None:
         """Each warp also prefetches its share of the `wanted` vectors, from the given rows on."""
         code, part = self.code, self.part
         code.comment(f"{part.fields.prefix}: {part.lanes} lanes, {part.shape}")
@@ -81,9 +100,12 @@ class WarpLoop:
             if part.reduction is Reduction.SEGMENTED:
                 self._segmented(warps.index)
             else:
-                self._commit(warps.index, self._accumulate(warps.index))
+                image = mirror(self.ops, self._targets(warps.index)) if mirror else None
+                self._commit(warps.index, self._accumulate(warps.index, image))
 
-    def _accumulate(self, warp: Index, rows: Value | None = None) -> list[Vectors]:
+    def _accumulate(
+        self, warp: Index, image: MirrorImage | None, rows: Value | None = None
+    ) -> list[Vectors]:
         sums = [self.ops.zeros()] * self.part.shape.height
         each = len(sums[0])
 
@@ -94,24 +116,19 @@ class WarpLoop:
             carried = [vector for vectors in sums for vector in vectors]
             with self.code.loop("step", steps.first, steps.stop, carried=carried) as loop:
                 sums = regroup(loop.carried)
-                sums = decode.multiply_step(self.ops, self.part, steps, loop.index, sums)
+                sums = decode.multiply_step(self.ops, self.part, steps, loop.index, sums, image)
                 if rows is not None:
                     sums = [self._close_rows(loop.index, sums[0], rows)]
                 loop.carried = [vector for vectors in sums for vector in vectors]
             sums = regroup(loop.carried)
-        return [self._products(vectors) for vectors in sums]
-
-    def _products(self, sums: Vectors) -> Vectors:
-        """For complex values, combine the sums of re(a) x and of im(a) x."""
-        if not self.code.variant.is_complex:
-            return sums
-        half = len(sums) // 2
-        sign = -1.0 if self.code.variant.conjugate else 1.0
-        pairs = zip(sums[:half], sums[half:], strict=True)
-        return [_add_times_i(self.code, real, imaginary, sign) for real, imaginary in pairs]
+        return [self.ops.products(vectors) for vectors in sums]
 
     def _targets(self, warp: Index) -> list[Index]:
-        fields, threads = self.part.fields, self.part.threads
+        """The block's row for each thread."""
+        part, fields, threads = self.part, self.part.fields, self.part.threads
+        if part.consecutive or part.reduction is Reduction.WARP:
+            first = read(self.code, fields, "targets", warp)
+            return [first + at * part.shape.rows * part.consecutive for at in range(threads)]
         if "targets" in fields.arrays:
             return self.code.elements(fields, "targets", warp * threads, threads)
         return [read(self.code, fields, "targets", warp * threads + at) for at in range(threads)]
@@ -119,10 +136,10 @@ class WarpLoop:
     def _commit(self, warp: Index, sums: list[Vectors]) -> None:
         part, shape = self.part, self.part.shape
         if not shape.down:
-            sums = [self._fold(vectors, shape.span) for vectors in sums]
+            sums = [self.ops.fold(vectors, shape.span) for vectors in sums]
         rows = shape.span if shape.down else 1  # That a thread has side by side in its vectors.
         if part.reduction is Reduction.WARP:
-            sums = [self._fold(vectors, part.threads, rows) for vectors in sums]
+            sums = [self.ops.fold(vectors, part.threads, rows) for vectors in sums]
         if part.consecutive or part.reduction is Reduction.WARP:
             targets = [read(self.code, part.fields, "targets", warp)]
             rows *= part.threads if part.consecutive else 1
@@ -136,25 +153,7 @@ class WarpLoop:
                     self._add(total, address, down * self.size + chunk.start)
 
     def _add(self, total: Value, address: Value, index: Index) -> None:
-        if not self.store:
-            total = self.code.binary("fadd", total, self.code.load(total.type, address, index))
-        self.code.store(total, address, index)
-
-    def _fold(self, vectors: Vectors, group: int, rows: int = 1) -> Vectors:
-        """Add up each `group` of neighbouring items, where an item is `rows` rows' numbers."""
-        code = self.code
-        while group > 1:
-            group //= 2
-            half = group * rows * self.size
-            count = len(vectors) * vectors[0].type.width // 2
-            lows = [[n // half * 2 * half + n % half for n in c] for c in code.chunks(count)]
-            vectors = [
-                code.binary(
-                    "fadd", code.pick(vectors, low), code.pick(vectors, [n + half for n in low])
-                )
-                for low in lows
-            ]
-        return vectors
+        (self.code.store if self.store else self.code.accumulate)(total, address, index)
 
     def _segmented(self, warp: Index) -> None:
         """Each lane keeps its current row, and adds its sum there whenever a row ends."""
@@ -163,7 +162,7 @@ class WarpLoop:
         with code.loop("lane", 0, lanes) as loop:
             target = read(code, self.part.fields, "targets", warp * lanes + loop.index)
             code.store(ir.as_value(target), rows, loop.index)
-        (tails,) = self._accumulate(warp, rows)
+        (tails,) = self._accumulate(warp, None, rows)
         spilled = self._spill(tails)
         with code.loop("lane", 0, lanes) as loop:
             self._add_lane(spilled, loop.index, rows)
@@ -183,7 +182,7 @@ class WarpLoop:
 
     def _close_rows(self, step: Index, sums: Vectors, rows: Value) -> Vectors:
         code = self.code
-        spilled = self._spill(self._products(sums))
+        spilled = self._spill(self.ops.products(sums))
         closes = ir.as_value(code.element(self.part.fields, "closes", step))
         count = code.integer(code.call(I64, "llvm.ctpop.i64", closes))
         with code.loop("close", 0, count, carried=[closes]) as loop:
@@ -199,70 +198,3 @@ class WarpLoop:
             closed = code.shuffle(bits, [n // self.size - lanes.start for n in chunk])
             kept.append(code.select(closed, ir.zero(vector.type), vector))
         return kept
-
-
-def _add_times_i(code: Kernel, addend: Value, vector: Value, sign: float = 1.0) -> Value:
-    """`addend + sign * i * vector`, on vectors of real and imaginary parts side by side."""
-    width = vector.type.width
-    swapped = code.shuffle(vector, [at ^ 1 for at in range(width)])
-    signs = ir.constants(code.real.element, [-sign, sign] * (width // 2))
-    return code.multiply_add(swapped, signs, addend)
-
-
-class Writer:
-    """y = alpha * sums + beta * y. With beta = 0, y is not read."""
-
-    def __init__(self, code: Kernel) -> None:
-        self.code = code
-        self.size = code.variant.row_reals
-        self.row = code.real.times(self.size)
-        double = Type("double")
-        scalars = [code.load(double, Value(POINTER, "%call"), at) for at in range(3, 7)]
-        rounded = [code.convert("fptrunc", scalar, code.real) for scalar in scalars]
-        self.alpha, self.beta = rounded[:2], rounded[2:]
-        nonzero = [code.binary("fcmp une", scalar, ir.zero(double)) for scalar in scalars[2:]]
-        self.reads_y = code.binary("or", *nonzero)
-
-    def load_row(self, pointer: Value, row: Index) -> Value:
-        return self.code.load(self.row, pointer, row * self.size)
-
-    def write_row(self, total: Value, row: Index, may_be_partial: bool) -> None:
-        code, rows = self.code, self.code.layout.rows
-        if not may_be_partial:
-            self._write(total, code.address(code.y, code.real, row * self.size))
-            return
-        with code.when(code.less(row, rows)):
-            self.write_row(total, row, False)
-        with code.when(code.less(rows - 1, row)):
-            code.store(total, code.partials, (row - rows) * self.size)
-
-    def write_range(self, sums: Value, first_row: Index, rows: Index) -> None:
-        code = self.code
-        width = max(code.register, self.size)
-        whole = rows // (width // self.size) * (width // self.size)
-        y = code.address(code.y, code.real, first_row * self.size)
-        with code.loop("vector", 0, whole * self.size, width) as loop:
-            total = code.load(code.real.times(width), sums, loop.index)
-            self._write(total, code.address(y, code.real, loop.index))
-        with code.loop("row", whole, rows) as loop:
-            self.write_row(self.load_row(sums, loop.index), first_row + loop.index, False)
-
-    def _write(self, total: Value, address: Value) -> None:
-        code = self.code
-        scaled = self._scale(self.alpha, total)
-
-        def updated() -> Value:
-            old = self._scale(self.beta, code.load(total.type, address))
-            return code.binary("fadd", scaled, old)
-
-        code.store(code.either(self.reads_y, updated, scaled), address)
-
-    def _scale(self, factor: list[Value], vector: Value) -> Value:
-        code, width = self.code, vector.type.width
-        scaled = code.binary("fmul", code.splat(factor[0], width), vector)
-        if not code.variant.is_complex:
-            return scaled
-        turned = code.binary("fmul", code.splat(factor[1], width), vector)
-        is_complex = code.binary("fcmp une", factor[1], ir.zero(code.real))
-        # A real factor must not turn an infinite part into NaN through 0 * inf.
-        return code.either(is_complex, lambda: _add_times_i(code, scaled, turned), scaled)

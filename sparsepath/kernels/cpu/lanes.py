@@ -4,80 +4,14 @@ A warp's numbers are a list of vectors, none wider than a register. Lane by lane
 `row_reals` numbers of a row of x: one for a real vector, more for complex values or a block.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sparsepath.kernels.cpu import ir
-from sparsepath.kernels.cpu.ir import I1, I32, POINTER, Function, Index, Type, Value
-from sparsepath.kernels.fields import Fields
-from sparsepath.kernels.layout import Layout, Part, Variant
-from sparsepath.matrices.values import Array
-from sparsepath.strategies import CpuExecution
+from sparsepath.kernels.cpu.ir import I1, I32, POINTER, Index, Type, Value
+from sparsepath.kernels.cpu.kernel import Kernel
+from sparsepath.kernels.layout import Part
 
 Vectors = list[Value]
-
-
-class Kernel(Function):
-    """A function that runs a range of blocks, and the arrays that it expects, in order."""
-
-    def __init__(self, name: str, layout: Layout, variant: Variant) -> None:
-        super().__init__(f"void @{name}(ptr %arrays, ptr %call, i64 %first, i64 %stop)")
-        self.layout, self.variant = layout, variant
-        self.execution = layout.plan.find(CpuExecution) or CpuExecution()
-        self.real = ir.type_of(variant.real)
-        self.register = layout.device.vector_lanes(variant.real.itemsize)
-        self.has_masks = "avx512f" in layout.device.features
-        self.arrays: list[Array] = []
-        self._pointers: dict[str, Value] = {}
-        self.x, self.y, self.partials = (
-            self.load(POINTER, Value(POINTER, "%call"), at) for at in range(3)
-        )
-
-    def array(self, fields: Fields, name: str) -> tuple[Value, Type]:
-        """An array's address and the type of its elements."""
-        array, label = fields.arrays[name], f"{fields.prefix}_{name}"
-        if label not in self._pointers:
-            place = f"getelementptr ptr, ptr %arrays, i64 {len(self.arrays)}"
-            self.at_entry(POINTER, place, f"{label}.at")
-            self._pointers[label] = self.at_entry(POINTER, f"load ptr, ptr %{label}.at", label)
-            self.arrays.append(array)
-        return self._pointers[label], ir.type_of(array.dtype)
-
-    def element(self, fields: Fields, name: str, index: Index) -> Index:
-        pointer, type = self.array(fields, name)
-        return self.integer(self.load(type, pointer, index))
-
-    def elements(self, fields: Fields, name: str, first: Index, count: int) -> list[Index]:
-        """Neighbouring integers of an array, each by its own load or cut from wider loads."""
-        pointer, type = self.array(fields, name)
-        start = self.address(pointer, type, first)
-        packed = min(count, 64 // type.bits) if self.execution.gather == "packed" else 1
-        numbers: list[Index] = []
-        for at in range(0, count, packed):
-            word = self.load(Type(f"i{packed * type.bits}"), self.address(start, type, at))
-            whole = self.integer(word)
-            mask = 2**type.bits - 1
-            fields_of_word = (whole >> type.bits * index & mask for index in range(packed))
-            numbers += fields_of_word if packed > 1 else [whole]
-        return numbers
-
-    def choose(self, index: Index, edge: int, below: Index, otherwise: Index) -> Index:
-        choices = ir.as_value(below), ir.as_value(otherwise)
-        return self.integer(self.select(self.less(index, edge), *choices))
-
-    def chunks(self, count: int) -> list[range]:
-        """`count` numbers as registers."""
-        return [range(at, min(at + self.register, count)) for at in range(0, count, self.register)]
-
-    def pick(self, vectors: Sequence[Value], positions: Sequence[int]) -> Value:
-        """The numbers at these positions, as one vector."""
-        width = vectors[0].type.width
-        used = sorted({position // width for position in positions})
-        if len(used) > 2:
-            half = len(positions) // 2
-            return self.join([self.pick(vectors, p) for p in (positions[:half], positions[half:])])
-        picks = [used.index(at // width) * width + at % width for at in positions]
-        return self.shuffle(vectors[used[0]], picks, vectors[used[-1]] if used[1:] else None)
 
 
 @dataclass(frozen=True)
@@ -91,8 +25,8 @@ class Values:
 
 @dataclass(frozen=True)
 class Columns:
-    origin: Value
-    """The address in x that the indices count from."""
+    base: Index
+    """The column that the indices count from."""
     indices: list[Index] | None
     vectors: Vectors | None
 
@@ -208,21 +142,31 @@ class VectorLanes:
             ahead = code.choose(ahead, last, ahead, last)
             for column in code.elements(part.fields, name, ahead, part.threads):
                 code.prefetch(code.address(origin, code.real, column * self.row_reals))
-        if code.execution.gather == "instruction" and part.shape.span == self.row_reals == 1:
+        if (
+            code.execution.gather == "instruction"
+            and part.shape.span == self.row_reals == 1
+            and not part.mirrored
+        ):
             loads = [code.load(type.times(len(c)), start, c.start) for c in self.chunks]
             wide = [code.convert("zext", load, I32.times(load.type.width)) for load in loads]
-            return Columns(origin, None, wide)
+            return Columns(base, None, wide)
         indices = code.elements(part.fields, name, step * part.threads, part.threads)
-        return Columns(origin, indices, None)
+        return Columns(base, indices, None)
 
     def fetch(self, columns: Columns, offset: int) -> Vectors:
-        code, shape, size = self.code, self.part.shape, self.row_reals
-        if columns.indices is None:
-            origin = code.address(columns.origin, code.real, offset)
-            return [self._gather(origin, indices) for indices in columns.vectors or ()]
-        rows = [code.address(columns.origin, code.real, at * size) for at in columns.indices]
+        code = self.code
+        origin = code.address(code.x, code.real, columns.base * self.row_reals)
+        if columns.indices is not None:
+            return self.spread(origin, columns.indices, offset, self.part.shape.across)
+        origin = code.address(origin, code.real, offset)
+        return [self._gather(origin, indices) for indices in columns.vectors or ()]
+
+    def spread(self, origin: Value, rows: list[Index], offset: int, slope: int) -> Vectors:
+        """Lane i of a thread's span gets row `rows[thread] + offset + slope * i` of a vector."""
+        code, span, size = self.code, self.part.shape.span, self.row_reals
+        addresses = [code.address(origin, code.real, row * size) for row in rows]
         places = [
-            (rows[lane // shape.span], (offset + lane % shape.span * shape.across) * size + real)
+            (addresses[lane // span], (offset + lane % span * slope) * size + real)
             for lane in range(self.part.lanes)
             for real in range(size)
         ]
@@ -264,6 +208,30 @@ class VectorLanes:
                 total = code.multiply_add(factor, operand, sums[place])
                 sums[place] = code.select(live, total, sums[place]) if code.has_masks else total
         return sums
+
+    def products(self, sums: Vectors, conjugate: bool = False) -> Vectors:
+        """For complex values, combine the sums of re(a) x and of im(a) x."""
+        if self.parts == 1:
+            return sums
+        sign = -1.0 if conjugate != self.code.variant.conjugate else 1.0
+        pairs = zip(sums[: len(self.chunks)], sums[len(self.chunks) :], strict=True)
+        return [self.code.add_times_i(real, imaginary, sign) for real, imaginary in pairs]
+
+    def fold(self, vectors: Vectors, group: int, rows: int = 1) -> Vectors:
+        """Add up each `group` of neighbouring items, where an item is `rows` rows' numbers."""
+        code = self.code
+        while group > 1:
+            group //= 2
+            half = group * rows * self.row_reals
+            count = len(vectors) * vectors[0].type.width // 2
+            lows = [[n // half * 2 * half + n % half for n in c] for c in code.chunks(count)]
+            vectors = [
+                code.binary(
+                    "fadd", code.pick(vectors, low), code.pick(vectors, [n + half for n in low])
+                )
+                for low in lows
+            ]
+        return vectors
 
     def _nonzero(self, vector: Value) -> Value:
         bits = Type(f"i{vector.type.bits}", vector.type.width)

@@ -7,7 +7,7 @@ import numpy as np
 from sparsepath.kernels.backend import Run
 from sparsepath.kernels.cpu.generator import band_kernel, fixup_kernel
 from sparsepath.kernels.cpu.jit import compile_source
-from sparsepath.kernels.cpu.lanes import Kernel
+from sparsepath.kernels.cpu.kernel import Kernel
 from sparsepath.kernels.cpu.runtime import runtime
 from sparsepath.kernels.layout import Layout, Variant
 from sparsepath.matrices.values import Array
@@ -82,7 +82,8 @@ def _schedule(layout: Layout, threads: int) -> tuple[Array, Array]:
     found = [np.zeros((5, 0))]
     for at, band in enumerate(layout.bands):
         spent = offsets(band.block_costs.astype(np.int64))
-        first = np.flatnonzero(np.diff(spent[:-1] // size, prepend=-1))
+        first = np.flatnonzero(np.diff(spent[: -1 : band.tile_blocks] // size, prepend=-1))
+        first *= band.tile_blocks
         stop = np.append(first[1:], band.blocks)
         positions = np.maximum.accumulate(band.block_positions[first])
         costs = spent[stop] - spent[first]

@@ -1,0 +1,84 @@
+"""One generated function, with its access to the layout's arrays and to x and y."""
+
+from collections.abc import Sequence
+
+from sparsepath.kernels.cpu import ir
+from sparsepath.kernels.cpu.ir import POINTER, Function, Index, Type, Value
+from sparsepath.kernels.fields import Fields
+from sparsepath.kernels.layout import Layout, Variant
+from sparsepath.matrices.values import Array
+from sparsepath.strategies import CpuExecution
+
+
+class Kernel(Function):
+    """A function that runs a range of blocks, and the arrays that it expects, in order."""
+
+    def __init__(self, name: str, layout: Layout, variant: Variant) -> None:
+        super().__init__(f"void @{name}(ptr %arrays, ptr %call, i64 %first, i64 %stop)")
+        self.layout, self.variant = layout, variant
+        self.execution = layout.plan.find(CpuExecution) or CpuExecution()
+        self.real = ir.type_of(variant.real)
+        self.register = layout.device.vector_lanes(variant.real.itemsize)
+        self.has_masks = "avx512f" in layout.device.features
+        self.arrays: list[Array] = []
+        self._pointers: dict[str, Value] = {}
+        self.x, self.y, self.partials = (
+            self.load(POINTER, Value(POINTER, "%call"), at) for at in range(3)
+        )
+
+    def array(self, fields: Fields, name: str) -> tuple[Value, Type]:
+        """An array's address and the type of its elements."""
+        array, label = fields.arrays[name], f"{fields.prefix}_{name}"
+        if label not in self._pointers:
+            place = f"getelementptr ptr, ptr %arrays, i64 {len(self.arrays)}"
+            self.at_entry(POINTER, place, f"{label}.at")
+            self._pointers[label] = self.at_entry(POINTER, f"load ptr, ptr %{label}.at", label)
+            self.arrays.append(array)
+        return self._pointers[label], ir.type_of(array.dtype)
+
+    def element(self, fields: Fields, name: str, index: Index) -> Index:
+        pointer, type = self.array(fields, name)
+        return self.integer(self.load(type, pointer, index))
+
+    def elements(self, fields: Fields, name: str, first: Index, count: int) -> list[Index]:
+        """Neighbouring integers of an array, each by its own load or cut from wider loads."""
+        pointer, type = self.array(fields, name)
+        start = self.address(pointer, type, first)
+        packed = min(count, 64 // type.bits) if self.execution.gather == "packed" else 1
+        numbers: list[Index] = []
+        for at in range(0, count, packed):
+            word = self.load(Type(f"i{packed * type.bits}"), self.address(start, type, at))
+            whole = self.integer(word)
+            mask = 2**type.bits - 1
+            fields_of_word = (whole >> type.bits * index & mask for index in range(packed))
+            numbers += fields_of_word if packed > 1 else [whole]
+        return numbers
+
+    def choose(self, index: Index, edge: int, below: Index, otherwise: Index) -> Index:
+        choices = ir.as_value(below), ir.as_value(otherwise)
+        return self.integer(self.select(self.less(index, edge), *choices))
+
+    def accumulate(self, addend: Value, pointer: Value, index: Index = 0) -> None:
+        address = self.address(pointer, self.real, index)
+        self.store(self.binary("fadd", addend, self.load(addend.type, address)), address)
+
+    def add_times_i(self, addend: Value, vector: Value, sign: float = 1.0) -> Value:
+        """`addend + sign * i * vector`, on vectors of real and imaginary parts side by side."""
+        width = vector.type.width
+        swapped = self.shuffle(vector, [at ^ 1 for at in range(width)])
+        signs = ir.constants(self.real.element, [-sign, sign] * (width // 2))
+        return self.multiply_add(swapped, signs, addend)
+
+    def chunks(self, count: int) -> list[range]:
+        """`count` numbers as registers."""
+        return [range(at, min(at + self.register, count)) for at in range(0, count, self.register)]
+
+    def pick(self, vectors: Sequence[Value], positions: Sequence[int]) -> Value:
+        """The numbers at these positions, as one vector."""
+        width = vectors[0].type.width
+        used = sorted({position // width for position in positions})
+        if len(used) > 2:
+            half = len(positions) // 2
+            return self.join([self.pick(vectors, p) for p in (positions[:half], positions[half:])])
+        picks = [used.index(at // width) * width + at % width for at in positions]
+        return self.shuffle(vectors[used[0]], picks, vectors[used[-1]] if used[1:] else None)
