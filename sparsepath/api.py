@@ -76,7 +76,7 @@ def tune(
         candidate, result = find_kernel(side, backend, options, writer, cache, progress)
         return Product(side, candidate.resident, candidate.run, result)
 
-    pair = Pair(tuned(matrix, backend), backend)
+    pair = Pair(tuned(matrix, backend), backend, rounds=dtype is not None)
     if transpose:
         pair.add_transpose(tuned)
     return operator_for(pair)

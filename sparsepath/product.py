@@ -97,8 +97,9 @@ class Pair:
     A *view* is the number 2 * transposed + conjugated.
     """
 
-    def __init__(self, product: Product, backend: Backend) -> None:
-        self.product, self.backend = product, backend
+    def __init__(self, product: Product, backend: Backend, rounds: bool = False) -> None:
+        self.product, self.backend, self.rounds = product, backend, rounds
+        """`rounds`: the user chose the dtype, so new values may be rounded to it."""
         self.transpose: Transpose | None = None
         self.runs: list[Run] = [not_ready] * 4
         """For each view, the kernel for one vector of the matrix's dtype, once it is compiled."""
@@ -136,6 +137,11 @@ class Pair:
             values = values_on_pattern(
                 self.product.matrix, matrix, self.backend.device.host_threads
             )
+            if not (self.rounds or _holds_exactly(values.dtype, matrix)):
+                raise ValueError(
+                    f"the operator's {values.dtype} would round these {matrix.dtype} values: "
+                    "convert them first, or pass dtype= to tune"
+                )
             commit, transpose = self.product.prepare(values, self.backend), self.transpose
             if transpose is not None:
                 mirrored = values[transpose.origin]
@@ -154,11 +160,15 @@ class Pair:
             [self.product, self.transpose and self.transpose.product],
         )
         plans = [(product.plan, product.result) for product in products if product]
-        return _restore, (self.product.matrix, plans, device.kind, device.threads)
+        return _restore, (self.product.matrix, plans, self.rounds, device.kind, device.threads)
 
 
 def _restore(
-    matrix: sp.csr_array, plans: list[tuple[Plan, Result | None]], device: str, threads: int
+    matrix: sp.csr_array,
+    plans: list[tuple[Plan, Result | None]],
+    rounds: bool,
+    device: str,
+    threads: int,
 ) -> Pair:
     def restored(matrix: sp.csr_array, backend: Backend) -> Product:
         plan, result = plans.pop(0)
@@ -168,10 +178,17 @@ def _restore(
 
     # Unpickled arrays may be read-only or shared, so they are copied.
     matrix, backend = canonical(matrix), backend_for(device, min(threads, default_threads()))
-    pair = Pair(restored(matrix, backend), backend)
+    pair = Pair(restored(matrix, backend), backend, rounds)
     if plans:
         pair.add_transpose(restored)
     return pair
+
+
+def _holds_exactly(dtype: np.dtype, matrix: Any) -> bool:
+    if np.can_cast(matrix.dtype, dtype):
+        return True
+    values = matrix.tocoo().data
+    return np.array_equal(values.astype(dtype), values, equal_nan=True)
 
 
 def _reused(values: Array, mirrored: Array, origin: Array) -> Transpose | None:

@@ -73,3 +73,12 @@ def test_a_refusal_changes_nothing_and_the_new_matrix_is_not_kept(device):
     op.update_values(new := 2 * matrix)
     new.data[:] = 0
     np.testing.assert_array_equal([op @ x, op.T @ x], [2 * x, 2 * x])
+
+
+def test_new_values_are_rounded_only_if_the_user_chose_the_dtype():
+    matrix = random_matrix()
+    with pytest.raises(ValueError, match="would round"):
+        sparsepath.tune(matrix.astype("float32"), budget=0).update_values(matrix)
+    op = sparsepath.tune(2 * matrix, budget=0, dtype="float32")
+    op.update_values(matrix)
+    assert_product(matrix.astype("float32"), x := np.ones(70, "float32"), op @ x)

@@ -1,5 +1,6 @@
 """The one lowering: from the partition of any legal plan to a layout, for either device."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -18,14 +19,18 @@ from sparsepath.strategies.partition import Shape, expand, offsets
 from sparsepath.strategies.values import summarise_lines
 
 
-def lower(plan: Plan, partitioner: Partitioner) -> Layout:
+class TooLargeError(MemoryError):
+    """A layout has more padding than its caller allows."""
+
+
+def lower(plan: Plan, partitioner: Partitioner, most_slots: float = math.inf) -> Layout:
     """Raises MemoryError before allocating a layout that is too large, and MisfitError."""
-    layout = _lower_structure(plan, partitioner)
+    layout = _lower_structure(plan, partitioner, most_slots)
     add_plain_values(layout, partitioner.matrix.data)  # Last, when the partition has been freed.
     return layout
 
 
-def _lower_structure(plan: Plan, partitioner: Partitioner) -> Layout:
+def _lower_structure(plan: Plan, partitioner: Partitioner, most_slots: float) -> Layout:
     matrix, device = partitioner.matrix, partitioner.device
     rows, columns = map(int, matrix.shape)
     bands = [band for band in partitioner.bands(plan) if (band.rows[:1] >= 0).any()]
@@ -36,6 +41,8 @@ def _lower_structure(plan: Plan, partitioner: Partitioner) -> Layout:
         bands.append(_band_of_empty_rows(np.flatnonzero(visits == 0), device))
     packed = [pack_warps(band, matrix.dtype.itemsize) for band in bands]
     slots = sum(warps.slots for streams in packed for warps in streams)
+    if slots > most_slots:
+        raise TooLargeError(f"padding makes {slots:,} slots of {matrix.nnz:,} nonzeros")
     check_memory(slots * (matrix.dtype.itemsize + 12), "this plan's layout")
 
     prefetches = device.kind == "cpu" and (plan.find(CpuExecution) or CpuExecution()).prefetch

@@ -1,5 +1,8 @@
 """The limits on size, checked before anything is allocated."""
 
+import math
+from pathlib import Path
+
 import psutil
 
 MAX_DIMENSION = 2_000_000_000
@@ -28,8 +31,17 @@ def check_memory(needed: int, what: str) -> None:
     """Raise MemoryError if `needed` bytes are not free now."""
     if needed < 2**24:  # Asking the system costs more than so small an allocation.
         return
-    free = psutil.virtual_memory().available
+    free = min(psutil.virtual_memory().available, _left_in_container())
     if needed > free:
         raise MemoryError(
             f"{what} needs {needed / 2**30:,.1f} GiB of memory and {free / 2**30:,.1f} GiB is free"
         )
+
+
+def _left_in_container() -> float:
+    """What a container's memory limit leaves this process. The system's figure ignores it."""
+    try:
+        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
+    except (OSError, ValueError):  # There is no such file, or it says "max".
+        return math.inf
+    return limit - psutil.Process().memory_info().rss

@@ -25,7 +25,8 @@ def take_patches(band: Band, shape: Shape, least: int) -> Band:
 
     def find(at: slice) -> tuple[Array, Array, Array, int]:
         mine = groups[at.start : at.stop + 1]
-        return mine, *_find(*entries, mine, slope, shape.row_cells, last_base, least, owners)
+        tally = np.zeros(band.matrix_columns + 3 * WIDEST_PATCH, np.int32)
+        return mine, *_find(*entries, mine, slope, shape.row_cells, last_base, least, tally, owners)
 
     # Each share numbers its own patches from zero.
     shares = in_slices(find, len(groups) - 1, band.device.host_threads, len(owners))
@@ -110,6 +111,7 @@ def _find(
     width: int,
     last_base: int,
     least: int,
+    tally: Array,
     owners: Array,
 ) -> tuple[Array, Array, int]:
     """Give each entry its patch, or -1. Returns each group's count of patches, their bases, and
@@ -119,7 +121,6 @@ def _find(
     keys from its base, and lies inside x even where it is padded.
     """
     margin = WIDEST_PATCH
-    tally = np.zeros(max(last_base, 0) + 3 * margin, np.int32)
     keys = np.empty(64, np.int64)
     starts = np.zeros(len(groups), np.int64)
     bases = np.empty((indptr[groups[-1]] - indptr[groups[0]]) // least, np.int32)

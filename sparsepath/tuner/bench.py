@@ -1,6 +1,7 @@
 """Building, checking and timing candidates for one matrix."""
 
 import functools
+import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -61,10 +62,12 @@ class Bench:
         self._x = backend.xp.asarray(self._reference.x)
         self._y = backend.xp.empty(matrix.shape[0], matrix.dtype)
 
-    def build(self, plan: Plan, phases: dict[str, float] | None = None) -> Candidate:
+    def build(
+        self, plan: Plan, phases: dict[str, float] | None = None, most_slots: float = math.inf
+    ) -> Candidate:
         """Raises MisfitError, MemoryError or WrongResultError. Adds its seconds to `phases`."""
         lap = phase_clock({} if phases is None else phases)
-        resident = self.backend.load(lower(plan, self._partitioner))
+        resident = self.backend.load(lower(plan, self._partitioner, most_slots))
         lap("layout")
         run = resident.compile(Variant(self.matrix.dtype))
         lap("compile")

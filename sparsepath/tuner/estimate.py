@@ -63,8 +63,9 @@ class Estimator:
         self._device = device
         self._sample = sample_rows(matrix, 60_000, runs=10, align=256)
         self._partitioner = Partitioner(self._sample, device, keep_bytes=2**25)
-        self._scale = matrix.nnz / self._sample.nnz if matrix.nnz else 1.0
+        self._scale = max(matrix.nnz, 1) / max(self._sample.nnz, 1)
         self._vector_bytes = sum(matrix.shape) * matrix.dtype.itemsize
+        self._longest_share = np.diff(matrix.indptr).max(initial=0) / max(matrix.nnz, 1)
         self._known: dict[Plan, Estimate] = {}
 
     def __call__(self, plan: Plan) -> Estimate:
@@ -164,7 +165,10 @@ class Estimator:
         work = max(compute, transfer) + 0.55 * min(compute, transfer)
         # Threads take a while to start, and finish up to a block apart.
         block = work / max(1.0, counts["blocks"] * self._scale)
-        return work / threads + (1500 + block / 8) * (threads > 1)
+        whole_rows = plan.names.isdisjoint({"block_split", "thread_nnz"})
+        return work * max(1 / threads, self._longest_share * whole_rows) + (1500 + block / 8) * (
+            threads > 1
+        )
 
     def _cuda_cost(self, plan: Plan, counts: dict[str, float], traffic: float) -> float:
         level = "shared" if traffic <= self._device.last_cache_bytes else "memory"

@@ -122,6 +122,7 @@ def _cpu_skeletons(space: Space) -> Iterator[Wish]:
         huge = (BlockSplit(4096), ThreadSplit(256), *tail)
         short = (block, thread, SortThreads(), *tail)
         yield (*trunk, BandRows(128, 4096, 32)), [short, short, huge]
+        yield trunk, [huge]
 
 
 def _cuda_skeletons(space: Space) -> Iterator[Wish]:

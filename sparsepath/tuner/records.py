@@ -46,7 +46,7 @@ class Trial(Record):
     kind = "trial"
     plan: Plan
     status: str
-    """ok, or why not: misfit, out_of_memory, wrong_result, error or crashed."""
+    """ok, or why not: misfit, too_large, out_of_memory, wrong_result, error or crashed."""
     seconds: float | None = None
     """The median of `samples`."""
     samples: list[float] = field(default_factory=list)

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from sparsepath.graph import Plan, presets
 from sparsepath.kernels.backend import Backend
+from sparsepath.kernels.lowering import TooLargeError
 from sparsepath.strategies import MisfitError, SymmetricHalf
 from sparsepath.tuner.bench import Bench, Candidate, phase_clock, take_turns, turn_seconds
 from sparsepath.tuner.estimate import Estimator
@@ -24,7 +25,12 @@ FINAL_ROUNDS = 6
 FINAL_BYTES = 2**27
 """Finalists meet in groups whose layouts fit in this, and at least in pairs."""
 
-FAILURES = {MisfitError: "misfit", MemoryError: "out_of_memory", WrongResultError: "wrong_result"}
+FAILURES = {
+    TooLargeError: "too_large",
+    MisfitError: "misfit",
+    MemoryError: "out_of_memory",
+    WrongResultError: "wrong_result",
+}
 
 
 class Search:
@@ -88,9 +94,11 @@ class Search:
 
     def _try(self, bench: Bench, plan: Plan, origin: str) -> Trial:
         phases: dict[str, float] = {}
-        share = bench.matrix.nnz / self._matrix.nnz if self._matrix.nnz else 1.0
+        share = max(bench.matrix.nnz, 1) / max(self._matrix.nnz, 1)
+        # An estimate's sample may have missed the one row that pads a plan beyond all reason.
+        most_slots = 8 * bench.matrix.nnz + 2**16 if self._standings.is_fair_leading else math.inf
         try:
-            candidate = bench.build(plan, phases)
+            candidate = bench.build(plan, phases, most_slots)
         except Exception as error:  # A user's strategy may raise anything.
             return self._failed(plan, origin, error)
         lap = phase_clock(phases)
@@ -121,10 +129,14 @@ class Search:
         return Trial(plan, status, origin=origin, elapsed=elapsed, error=str(error) or repr(error))
 
     def _finalists(self, whole: bool) -> list[Plan]:
-        """The fastest, and plain CSR unless it has lost on a sample of a large matrix."""
-        ranked = [trial.plan for trial in self._standings.ranked]
-        csr = [plan for plan in ranked if plan == presets(plan.dtype)["csr_scalar"] and whole]
-        return list(dict.fromkeys([*ranked[:1], *csr, *ranked[1 : FINALISTS - len(csr)]]))
+        """The fastest. Plain CSR is among them unless it has lost on a sample of a large matrix.
+
+        A sample misjudges half storage, so the best plans with and without it both go on.
+        """
+        ranked = self._standings.eligible
+        kinds = {SymmetricHalf.name in plan.names: plan for plan in reversed(ranked)}
+        csr = [plan for plan in ranked if whole and plan == presets(plan.dtype)["csr_scalar"]]
+        return list(dict.fromkeys([*ranked[:1], *kinds.values(), *csr, *ranked]))[:FINALISTS]
 
     def _final(self, bench: Bench, finalists: list[Plan]) -> tuple[Candidate, Result]:
         searched = self._options.searches

@@ -18,9 +18,10 @@ LEADERS = 3
 class Standings:
     def __init__(self, space: Space, estimate: Estimator, earlier: Iterable[Trial] = ()) -> None:
         self.space, self._estimate = space, estimate
+        self._most_bytes = LARGEST_LAYOUT * space.features.csr_bytes + 512
         self.trials: dict[Plan, Trial] = {}
         self.ranked: list[Trial] = []
-        """Those that passed, fastest first."""
+        """Those that passed, fastest first, but those with too large a layout last."""
         latest = {trial.plan: trial for trial in earlier}
         for trial in latest.values():
             if space.admits(trial.plan):
@@ -29,11 +30,17 @@ class Standings:
     def add(self, trial: Trial) -> None:
         self.trials[trial.plan] = trial
         if trial.seconds is not None:
-            bisect.insort(self.ranked, trial, key=lambda passed: passed.seconds or 0.0)
+            bisect.insort(self.ranked, trial, key=lambda t: (self._is_large(t), t.seconds or 0.0))
 
     @property
     def leaders(self) -> list[Plan]:
         return [trial.plan for trial in self.ranked[:LEADERS]]
+
+    @property
+    def eligible(self) -> list[Plan]:
+        """The plans that may win, in order."""
+        fair = [trial for trial in self.ranked if not self._is_large(trial)]
+        return [trial.plan for trial in fair or self.ranked]
 
     @property
     def best_seconds(self) -> float:
@@ -45,7 +52,15 @@ class Standings:
         return [plan for plan in plans if plan not in self.trials or self.trials[plan].seconds]
 
     def _too_large(self, plan: Plan) -> bool:
-        return self._estimate(plan).bytes > LARGEST_LAYOUT * self.space.features.csr_bytes + 2**14
+        return self._estimate(plan).bytes > self._most_bytes
+
+    def _is_large(self, trial: Trial) -> bool:
+        return (trial.bytes_per_nonzero or 0) * self.space.features.nnz > self._most_bytes
+
+    @property
+    def is_fair_leading(self) -> bool:
+        """Whether a plan of a fair size has passed. What is required may rule all of them out."""
+        return bool(self.ranked) and not self._is_large(self.ranked[0])
 
     def _slowdown(self, plan: Plan) -> float:
         slowest_leader = max(self._estimate(leader).cost for leader in self.leaders)
@@ -55,9 +70,7 @@ class Standings:
         """Whether the plan is estimated to be too large, or `margin` times slower than the best."""
         if margin == math.inf or not self.ranked:
             return False
-        # What is required may force a large layout on every plan.
-        too_large = self._too_large(plan) and not self._too_large(self.leaders[0])
-        return too_large or self._slowdown(plan) > margin
+        return (self.is_fair_leading and self._too_large(plan)) or self._slowdown(plan) > margin
 
     def believed_seconds(self, plan: Plan) -> float:
         """TPE learns nothing from failed trials, so plans that were not timed get a poor time."""

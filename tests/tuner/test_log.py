@@ -67,10 +67,10 @@ import os, signal, sys, sparsepath
 from sparsepath.matrices import gallery
 from sparsepath.tuner import bench
 lower = bench.lower
-def fatal(plan, partitioner):
+def fatal(plan, *rest):
     if plan == sparsepath.graph.presets()["csr_scalar"]:
         os.kill(os.getpid(), signal.SIGKILL)
-    return lower(plan, partitioner)
+    return lower(plan, *rest)
 bench.lower = fatal
 sparsepath.tune(gallery.mesh(100), trials=4, log=sys.argv[1])
 """

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import sparsepath
 from sparsepath import strategies as s
@@ -11,6 +12,7 @@ from sparsepath.graph import presets
 from sparsepath.kernels.cpu import host
 from sparsepath.kernels.cpu.backend import CpuBackend
 from sparsepath.matrices import gallery
+from sparsepath.tuner.sampling import sample_rows
 from sparsepath.tuner.verify import Reference, WrongResultError
 from tests.cases import AWKWARD, DTYPES, assert_product, awkward_matrix, random_matrix
 
@@ -200,3 +202,17 @@ def test_transpose_gets_a_search_of_its_own(tmp_path):
     assert (op.result.trials, op.T.result.trials) == (2, 2)
     assert_product(matrix.T, x, op.T @ x)
     assert sparsepath.read_log(tmp_path / "log").result == op.result
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: gallery.mesh(5000),
+        lambda: sp.csr_array(np.ones((3, 50_000))),
+        lambda: sp.eye_array(10**6, 50, format="csr"),
+    ],
+)
+def test_a_sample_is_small_whatever_the_shape(make):
+    sample = sample_rows(matrix := make(), 5000, runs=4, align=64)
+    assert max(sample.nnz, sample.shape[0]) <= 10_000
+    assert sample.shape[1] == matrix.shape[1]
