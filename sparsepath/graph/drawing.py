@@ -110,10 +110,13 @@ def draw(graph: nx.DiGraph) -> "Figure":
             "linewidth": 1.6 if marked else 0.6,
             "mutation_scale": 8,
             "connectionstyle": f"arc3,rad={1.9 / (skipped + 1) if skipped else 0}",
-            "patchA": boxes[before].get_bbox_patch(),
-            "patchB": boxes[after].get_bbox_patch(),
         }
+        if marked:  # Drawn over the boxes, so it must stop at their edges.
+            ends = (boxes[name].get_bbox_patch() for name in (before, after))
+            arrow.update(zip(("patchA", "patchB"), ends, strict=True))
+        else:
+            arrow["arrowstyle"] = "-"
         axes.annotate(
-            "", places[after], places[before], arrowprops=arrow, zorder=4 if marked else 3.5
+            "", places[after], places[before], arrowprops=arrow, zorder=4 if marked else 1
         )
     return figure
