@@ -1,5 +1,7 @@
 """What the lowering makes of plans: reductions, formulas and fewer bytes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -22,7 +24,7 @@ from sparsepath.matrices import gallery
 from sparsepath.matrices.canonical import canonical
 from tests.cases import assert_product, random_matrix
 
-DEVICES = [host_device(), describe("sm_90")]
+DEVICES = [replace(host_device(), vector_bytes=64), describe("sm_90")]
 
 
 def plan_of(*nodes):
@@ -39,7 +41,7 @@ def layout_of(matrix, *nodes, device=DEVICES[0]):
 def test_each_core_strategy_changes_the_kernel_and_its_arrays(device):
     matrix, variant = gallery.power_law(1003, weighted=True), Variant(np.dtype("float64"))
     nodes = [
-        *(s.ThreadRow(), s.SortRows(), s.BandRows(8, 8), s.PadRows(512, 3), s.BlockRows(43)),
+        *(s.ThreadRow(), s.SortRows(), s.BandRows(8, 8), s.PadRows(2048, 3), s.BlockRows(43)),
         *(s.BlockNnz(300), s.BlockSplit(16), s.WarpRows(3), s.WarpSplit(16), s.ThreadSplit(4)),
         s.ThreadNnz(8),
     ]
