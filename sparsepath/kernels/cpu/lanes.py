@@ -112,9 +112,17 @@ class VectorLanes:
         return code.call(vector, "llvm.x86.avx512.vpermi2var.pd.512", low, indices, high)
 
     def lane_bits(self, start: Value, lanes: range) -> Value:
-        bits = self._bit_fields(start, 1, lanes)
-        exact = self.code.convert("trunc", bits, Type(f"i{len(lanes)}"))
-        return self.code.convert("bitcast", exact, I1.times(len(lanes)))
+        """These lanes of a word that has a bit for each lane of the warp."""
+        code, width = self.code, len(lanes)
+        if code.has_masks:
+            exact = code.convert("trunc", self._bit_fields(start, 1, lanes), Type(f"i{width}"))
+            return code.convert("bitcast", exact, I1.times(width))
+        # A blend reads each lane's sign, and one broadcast of the word serves several vectors.
+        size, vector = min(32, max(8, self.part.lanes)), Type(f"i{code.real.bits}", width)
+        word = code.load(Type(f"i{size}"), start, lanes.start // size)
+        copies = code.convert("bitcast", code.splat(word, width * vector.bits // size), vector)
+        shifts = ir.constants(vector.element, [vector.bits - 1 - lane % size for lane in lanes])
+        return code.binary("icmp slt", code.binary("shl", copies, shifts), ir.zero(vector))
 
     def broadcast(self, name: str, index: Index, mask: str, line: Index) -> Values:
         code, parts = self.code, self.parts
@@ -198,15 +206,13 @@ class VectorLanes:
                 for part in range(self.parts)
             ]
             live = values.live[at] if values.live else self._nonzero(factors[0])
-            operand = x[at]
-            if not code.has_masks:  # Blending the sums would lengthen their dependency chain.
-                operand = code.select(live, operand, ir.zero(operand.type))
-                if values.live:
-                    factors = [code.select(live, factors[0], ir.zero(operand.type))]
+            # Where padding is zero, clearing x keeps a blend out of the sums' dependency chain.
+            blends = code.has_masks or values.live is not None
+            operand = x[at] if blends else code.select(live, x[at], ir.zero(x[at].type))
             for part, factor in enumerate(factors):
                 place = part * len(self.chunks) + at
                 total = code.multiply_add(factor, operand, sums[place])
-                sums[place] = code.select(live, total, sums[place]) if code.has_masks else total
+                sums[place] = code.select(live, total, sums[place]) if blends else total
         return sums
 
     def products(self, sums: Vectors, conjugate: bool = False) -> Vectors:
