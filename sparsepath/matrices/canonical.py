@@ -51,21 +51,23 @@ def canonical(matrix: Any, dtype: DTypeLike | None = None) -> sp.csr_array:
     # Duplicates are summed in the wider type: int8 would wrap around, and bool would saturate.
     summed_in = np.result_type(target, value_type(matrix.dtype, _widest(matrix.dtype)))
     if matrix.format == "coo":
-        matrix = sp.coo_array((matrix.data.astype(summed_in), matrix.coords), shape=matrix.shape)
+        values = matrix.data.astype(summed_in, copy=False)
+        matrix = sp.coo_array((values, matrix.coords), shape=matrix.shape)
     source = matrix.tocsr()
+    shared = matrix.format == "csr"  # Any other format has just been copied.
     count = int(source.indptr[-1])
     offsets = offset_type(count)
     result = sp.csr_array(matrix.shape, dtype=target)
-    result.indptr = source.indptr.astype(offsets)
-    result.indices = source.indices[:count].astype(offsets)
+    result.indptr = source.indptr.astype(offsets, copy=shared)
+    result.indices = source.indices[:count].astype(offsets, copy=shared)
     result.data = source.data[:count]
-    if matrix.format != "csr":
+    if not shared:
         _validate(result)
     if not _strictly_sorted(result.indptr, result.indices):
         result.data = result.data.astype(summed_in)
         result.has_sorted_indices = result.has_canonical_format = False
         result.sum_duplicates()
-    result.data = _cast(result.data, target)
+    result.data = _cast(result.data, target, shared)
     result.has_canonical_format = True
     return result
 
@@ -76,10 +78,10 @@ def _widest(dtype: np.dtype[Any]) -> str:
     return "complex128" if dtype.kind == "c" else "float64"
 
 
-def _cast(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+def _cast(values: NDArray[Any], dtype: np.dtype[Any], copy: bool) -> NDArray[Any]:
     try:
         with np.errstate(over="raise", under="ignore", invalid="ignore"):
-            return values.astype(dtype)
+            return values.astype(dtype, copy=copy)
     except FloatingPointError:
         raise ValueError(f"the matrix has values too large for {dtype}") from None
 

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from sparsepath.matrices.canonical import canonical
 from sparsepath.matrices.limits import check_memory
-from sparsepath.matrices.market_body import Entries, diagonal_faults, read_body
+from sparsepath.matrices.market_body import diagonal_faults, read_body
 from sparsepath.matrices.market_header import Header, read_header
+from sparsepath.matrices.market_plain import Entries
 
 Triplets = tuple[NDArray[Any], NDArray[Any], NDArray[Any]]
 """Rows, columns and values."""

@@ -1,13 +1,12 @@
 """The entry lines of a Matrix Market file, parsed and checked a chunk at a time.
 
-SciPy's parser is the fastest at hand, but it misreads or crashes on text that it does not expect.
-It gets only chunks that match a strict grammar from end to end. `numpy.loadtxt` takes the others.
+`numpy.loadtxt` takes the chunks that `market_plain` does not.
 """
 
 import bisect
-import io
 import re
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import IO, Any
@@ -16,21 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparsepath.matrices.market_header import Header, content, quote, read_line, without_separators
+from sparsepath.matrices.market_plain import Entries, parse_plain
 
 CHUNK_CHARACTERS = 2**22
-
-_TO_OUTLINE = bytes.maketrans(b"123456789E\t", b"000000000e ")
-"""Lines differ in their digits but have few outlines, and only those need to meet the grammar."""
-
-_PLAIN_INDEX = "0{1,9}+"
-_PLAIN_INDEX_BOUND = 10**9
-_PLAIN_VALUE = r"-?+(?:0++\.?+0*+|\.0++)(?:e[-+]?+0++|)"
+CHUNKS_AHEAD = 2
 
 _BARE_EXPONENT = re.compile(r"(\.[0-9]++)([-+][1-9][0-9]{2})\b")
 """Fortran leaves out the letter before an exponent of three digits: 0.15-100."""
-
-Entries = tuple[list[NDArray[Any]], NDArray[Any]]
-"""An array for each index field, and the values."""
 
 
 @dataclass(frozen=True)
@@ -56,49 +47,37 @@ class _Chunk:
 
 def read_body(text: IO[str], header: Header) -> Iterator[Entries]:
     """The entries in the file's order, with indices from 0, never more than the header allows."""
-    line, room = header.size_line + 1, header.entries
-    while block := text.read(CHUNK_CHARACTERS):
-        block += read_line(text)
-        chunk = _Chunk(block if block.endswith("\n") else f"{block}\n", line)
-        encoded = _with_e_exponents(chunk.text).encode()
-        lines = int(np.count_nonzero(np.frombuffer(encoded, np.uint8) == ord("\n")))
-        indices, values = _parse_plain(encoded, lines, header) or _parse_any(chunk, header)
+    room = header.entries
+    for chunk, plain in _chunks(text, header):
+        indices, values = plain.result() or _parse_any(chunk, header)
         if len(values) > room:
             cause = f"more entries than the {header.entries:,} that the size line allows"
             raise chunk.error(room, cause)
         _check_indices(chunk, indices, header)
         _check_values(chunk, indices, values, header)
         yield [np.subtract(i, 1, dtype=np.int32, casting="unsafe") for i in indices], values
-        line, room = line + lines, room - len(values)
+        room -= len(values)
+
+
+def _chunks(text: IO[str], header: Header) -> Iterator[tuple[_Chunk, Future[Entries | None]]]:
+    """Each chunk with its plain entries, which are parsed while the next chunks are read."""
+    line, started = header.size_line + 1, []
+    with ThreadPoolExecutor(CHUNKS_AHEAD) as pool:
+        while block := text.read(CHUNK_CHARACTERS):
+            block += read_line(text)
+            chunk = _Chunk(block if block.endswith("\n") else f"{block}\n", line)
+            encoded = _with_e_exponents(chunk.text).encode()
+            lines = int(np.count_nonzero(np.frombuffer(encoded, np.uint8) == ord("\n")))
+            started.append((chunk, pool.submit(parse_plain, encoded, lines, header)))
+            line += lines
+            if len(started) > CHUNKS_AHEAD:
+                yield started.pop(0)
+        yield from started
 
 
 def _with_e_exponents(text: str) -> str:
     """Fortran writes 0.15D+01, and no other spelling of a number has a D."""
     return text.replace("D", "e").replace("d", "e")
-
-
-def _parse_plain(encoded: bytes, lines: int, header: Header) -> Entries | None:
-    """The entries, if every line is one entry in ordinary decimal notation."""
-    from scipy.io import mmread
-
-    fields = [_PLAIN_INDEX] * header.index_fields + [_PLAIN_VALUE] * header.value_fields
-    grammar = re.compile(f" *+{' ++'.join(fields)} *+\n".encode())
-    outlines = set(io.BytesIO(encoded.translate(_TO_OUTLINE)))
-    if header.index_fields == 1 or not all(map(grammar.fullmatch, outlines)):
-        return None
-    field = ("pattern", "real", "complex")[header.value_fields]
-    if header.index_fields:
-        head = f"coordinate {field} general\n{_PLAIN_INDEX_BOUND} {_PLAIN_INDEX_BOUND} {lines}"
-    else:
-        head = f"array {field} general\n{lines} 1"
-    source = io.BytesIO(f"%%MatrixMarket matrix {head}\n".encode() + encoded)
-    try:
-        found = mmread(source, spmatrix=False)
-    except ValueError:  # An index of 0, for which the other parser finds the line.
-        return None
-    if header.index_fields:
-        return [found.row + 1, found.col + 1], found.data
-    return [], found.ravel()
 
 
 def _parse_any(chunk: _Chunk, header: Header) -> Entries:

@@ -41,6 +41,14 @@ def test_the_input_is_neither_changed_nor_shared():
             assert not np.shares_memory(getattr(matrix, name), getattr(result, name))
 
 
+@pytest.mark.parametrize("layout", ["csr", "csc", "coo", "bsr", "dia"])
+def test_later_writes_to_the_input_do_not_reach_the_copy(layout):
+    matrix = sp.eye_array(3, format=layout)
+    result = canonical(matrix)
+    matrix.data[:] = 7
+    np.testing.assert_array_equal(result.toarray(), np.eye(3))
+
+
 def test_stale_flags_are_ignored():
     matrix = sp.csr_array([[1.0, 2.0, 3.0]])
     assert matrix.has_canonical_format
