@@ -46,6 +46,9 @@ HALF_STORAGE = {"bytes": 0.62, "gathered": 2.0, "short_loads": 1.5, "commits": 2
 PATCH_TOLL = 1.015
 """Each kind of patch is one more loop and one more pass to build, so it must save something."""
 
+IDLE_SHARE = 0.02
+"""Patches with fewer cells than this share of the nonzeros could win only by noise."""
+
 CPU_BYTES_PER_CYCLE = {"core": 40.0, "shared": 32.0, "memory": 9.0}
 CUDA_BYTES_PER_NS = {"shared": 6000.0, "memory": 4000.0}
 CUDA_LOAD_NS, CUDA_BARRIER_NS = 300.0, 40.0
@@ -56,6 +59,8 @@ class Estimate:
     cost: float
     """Only ratios between plans for one matrix mean anything."""
     bytes: float
+    idle: frozenset[str] = frozenset()
+    """The patch strategies that find next to nothing, so that the plan is as good without them."""
 
 
 class Estimator:
@@ -80,12 +85,17 @@ class Estimator:
                 counts.update({name: counts[name] * by for name, by in HALF_STORAGE.items()})
             size = counts["bytes"] * self._scale
             cost = self._cpu_cost if self._device.kind == "cpu" else self._cuda_cost
-            patches = len(
-                {node.name for path in plan.bands for node in path if isinstance(node, Patches)}
-            )
-            total = cost(plan, counts, size + self._vector_bytes) * PATCH_TOLL**patches
-            self._known[plan] = Estimate(total, size)
+            patches = {node for path in plan.bands for node in path if isinstance(node, Patches)}
+            toll = PATCH_TOLL ** len({node.name for node in patches})
+            total = cost(plan, counts, size + self._vector_bytes) * toll
+            found = self._shapes_found(bands)
+            idle = frozenset(node.name for node in patches if node.shape not in found)
+            self._known[plan] = Estimate(total, size, idle)
         return self._known[plan]
+
+    def _shapes_found(self, bands: list[Band]) -> set[Shape]:
+        streams = (stream for band in bands for stream in band.patches)
+        return {s.shape for s in streams if s.sources.size >= IDLE_SHARE * self._sample.nnz}
 
     def count(self, plan: Plan, bands: list[Band]) -> dict[str, float]:
         """The operations and bytes of a product with the sample."""

@@ -67,9 +67,11 @@ class Standings:
         return (self._estimate(plan).cost + 1) / (slowest_leader + 1)
 
     def is_hopeless(self, plan: Plan, margin: float) -> bool:
-        """Whether the plan is estimated to be too large, or `margin` times slower than the best."""
+        """Whether it is estimated to be idle in part, too large, or `margin` times too slow."""
         if margin == math.inf or not self.ranked:
             return False
+        if self._estimate(plan).idle.difference(self.space.require):
+            return True
         return (self.is_fair_leading and self._too_large(plan)) or self._slowdown(plan) > margin
 
     def believed_seconds(self, plan: Plan) -> float:

@@ -12,6 +12,7 @@ from sparsepath.graph import presets
 from sparsepath.kernels.cpu import host
 from sparsepath.kernels.cpu.backend import CpuBackend
 from sparsepath.matrices import gallery
+from sparsepath.tuner.estimate import Estimator
 from sparsepath.tuner.sampling import sample_rows
 from sparsepath.tuner.verify import Reference, WrongResultError
 from tests.cases import AWKWARD, DTYPES, assert_product, awkward_matrix, random_matrix
@@ -23,6 +24,13 @@ def search(matrix, **options):
     x = np.cos(np.arange(matrix.shape[1]))
     assert_product(matrix, x, op @ x)
     return op, trials
+
+
+def test_patches_that_find_nothing_are_known_to_be_idle():
+    patches = s.DiagonalSteps(8, 0.5), s.DenseBlocks(3, 3, 0.75)
+    plan = sparsepath.Plan.of(s.Input(), s.Compress(), *patches, s.ThreadRow())
+    estimate = Estimator(sp.eye_array(500, format="csr"), host.host_device())
+    assert estimate(plan).idle == {"dense_blocks"}
 
 
 def test_every_trial_is_distinct_and_replays():
