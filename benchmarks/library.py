@@ -28,16 +28,16 @@ def _product(feature, op, matrix, transpose=False):
     return _row(feature, race(calls | {"ours": lambda: op.matvec(x, out=y)}, rounds=5))
 
 
-def _blocks(op, matrix):
+def _blocks(feature, op, matrix):
     x, y = random_like(matrix, matrix.shape[1]), np.empty(matrix.shape[0])
     for order in "CF":
         block = random_like(matrix, matrix.shape[1], 8, order=order)
-        check("op @ X", matrix, block, op @ block)
+        check(feature, matrix, block, op @ block)
         calls, _ = cpu_peers.peers(matrix, block, np.empty((len(y), 8), order=order))
         ours = {"ours": lambda block=block: op @ block, "one": lambda: op @ x}
         times = race(calls | ours, rounds=5)
         note = f"{8 * times['one'] / times['ours']:.1f}x the speed of 8 products"
-        yield _row(f"op @ X, 8 columns, order {order}", times, note=note)
+        yield _row(f"{feature}, order {order}", times, note=note)
 
 
 def _update(op, matrix):
@@ -96,9 +96,11 @@ def measure(matrix):
             other = (matrix * factor).astype(dtype)
             yield _product(dtype, sparsepath.tune(other), other)
         other = matrix.multiply(np.arange(1.0, matrix.shape[1] + 1)).tocsr()
-        yield _product("op.T, predicted plan", sparsepath.tune(other, budget=0).T, other, True)
-        del other
-        yield from _blocks(op, matrix)
+        unsymmetric = sparsepath.tune(other, cache=False)
+        yield _product("op.T, unsymmetric", unsymmetric.T, other, True)
+        yield from _blocks("op @ X, unsymmetric", unsymmetric, other)
+        del other, unsymmetric
+        yield from _blocks("op @ X", op, matrix)
         yield _update(op, matrix)
         x = np.ones(matrix.shape[1])
         times = race({"ours": lambda: sparsepath.tune(matrix), "SciPy": lambda: matrix @ x}, 1)

@@ -9,6 +9,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from sparsepath.graph import Plan
 from sparsepath.kernels.layout import Variant
+from sparsepath.matrices.parallel import copy_into
 from sparsepath.product import Pair
 from sparsepath.tuner.records import Result
 
@@ -142,6 +143,8 @@ class Operator(LinearOperator):
         """A real matrix takes a complex column as two real ones."""
         xp, count = self._pair.backend.xp, x.shape[1]
         width, dtype = 1 << (count - 1).bit_length(), np.dtype(y.dtype.name)
+        # CuPy's current stream belongs to the calling thread.
+        threads = self._pair.backend.device.threads if xp is np else 1
 
         def packed(block: Any, copy: bool) -> Any:
             aligned = getattr(block.flags, "aligned", True)
@@ -149,7 +152,7 @@ class Operator(LinearOperator):
                 return block
             result = (xp.empty if count == width else xp.zeros)((len(block), width), dtype)
             if copy:
-                result[:, :count] = block
+                copy_into(result[:, :count], block, threads)
             return result
 
         kernel_dtype = dtype if self.dtype.kind == "c" else np.dtype(np.finfo(dtype).dtype.name)
@@ -159,7 +162,7 @@ class Operator(LinearOperator):
         if not self._pair.kernel(self._view, variant)(flat_x, flat_y, alpha, beta):
             raise ValueError("x and out must be arrays on the operator's device")
         if target is not y:
-            y[...] = target[:, :count]
+            copy_into(y, target[:, :count], threads)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator_for, (self._pair, self._view)

@@ -17,7 +17,7 @@ from sparsepath.kernels.partitioner import Partitioner
 from sparsepath.kernels.slots import prepare_values
 from sparsepath.matrices.canonical import canonical
 from sparsepath.matrices.features import value_symmetry
-from sparsepath.matrices.parallel import in_slices
+from sparsepath.matrices.parallel import copy_into
 from sparsepath.matrices.values import Array, same_pattern, transposed, with_values
 from sparsepath.strategies import MisfitError
 from sparsepath.tuner.records import Result
@@ -71,10 +71,7 @@ class Product:
 
         def commit() -> "Product":
             write()
-            kept = self.matrix.data
-            in_slices(
-                lambda at: np.copyto(kept[at], values[at]), len(kept), backend.device.host_threads
-            )
+            copy_into(self.matrix.data, values, backend.device.host_threads)
             self.resident.refresh_values()
             return self
 

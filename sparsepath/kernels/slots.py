@@ -9,6 +9,7 @@ import numpy as np
 from sparsepath.kernels.fields import allocate
 from sparsepath.kernels.layout import BandLayout, Layout, Part
 from sparsepath.matrices.parallel import in_slices
+from sparsepath.matrices.prefetch import AHEAD, prefetch
 from sparsepath.matrices.values import Array, are_twins, reals
 from sparsepath.strategies import MisfitError
 from sparsepath.strategies.values import Slots
@@ -43,12 +44,15 @@ def slots_of(part: Part, values: Array, threads: int) -> Slots:
 
 @numba.njit(cache=True, nogil=True)
 def _gather(bits: Array, sources: Array, parts: int, minus_zero: int, slots: Array) -> None:
+    last = len(sources) - 1
     if parts == 1:
         for slot in range(len(sources)):
+            prefetch(bits, sources[np.uint64(min(slot + AHEAD, last))])
             first = bits[np.uint64(max(sources[slot], 0))]
             slots[slot] = (first if first else minus_zero) * (sources[slot] >= 0)
         return
     for slot in range(len(sources)):
+        prefetch(bits, 2 * sources[np.uint64(min(slot + AHEAD, last))])
         at, live = 2 * np.int64(max(sources[slot], 0)), sources[slot] >= 0
         slots[2 * slot] = (bits[at] if bits[at] else minus_zero) * live
         slots[2 * slot + 1] = bits[at + 1] * live

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 
@@ -24,3 +24,12 @@ def in_slices(
     slices = [slice(count * at // shares, count * (at + 1) // shares) for at in range(shares)]
     with ThreadPoolExecutor(shares) as pool:
         return list(pool.map(work, slices))
+
+
+def copy_into(target: Any, source: Any, threads: int) -> None:
+    """`target[...] = source`, for arrays of one shape."""
+
+    def copy(at: slice) -> None:
+        target[at] = source[at]
+
+    in_slices(copy, len(target), threads, target.size)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from sparsepath.matrices.canonical import offset_type
 from sparsepath.matrices.parallel import in_slices
+from sparsepath.matrices.prefetch import AHEAD, prefetch
 
 Array = NDArray[Any]
 
@@ -89,11 +90,22 @@ def with_values(pattern: sp.csr_array, values: Array) -> sp.csr_array:
 
 def are_twins(values: Array, pairs: Array, hermitian: bool) -> Array:
     """For two rows of positions, whether their values have the same bits, or conjugate ones."""
-    equal, step = np.empty(pairs.shape[1], bool), 2**16
-    for start in range(0, len(equal), step):
-        first, second = values.take(pairs[:, start : start + step])
-        second = second.conj() if hermitian else second
-        np.all(words(first) == words(second), axis=1, out=equal[start : start + step])
+    zero = np.zeros(1, values.dtype)
+    (flipped,) = words(zero.conj() if hermitian else zero)
+    return _are_twins(words(values).ravel(), pairs[0], pairs[1], flipped)
+
+
+@numba.njit(cache=True, nogil=True)
+def _are_twins(bits: Array, firsts: Array, seconds: Array, flipped: Array) -> Array:
+    """A value has as many words as `flipped`, which holds the bits in which twins differ."""
+    equal, size = np.empty(len(firsts), np.bool_), len(flipped)
+    for pair in range(len(firsts)):
+        later = np.uint64(min(pair + AHEAD, len(firsts) - 1))
+        prefetch(bits, size * firsts[later])
+        prefetch(bits, size * seconds[later])
+        first, second = size * firsts[pair], size * seconds[pair]
+        same = bits[np.uint64(first)] ^ bits[np.uint64(second)] == flipped[0]
+        equal[pair] = same and (size == 1 or bits[first + 1] ^ bits[second + 1] == flipped[1])
     return equal
 
 
