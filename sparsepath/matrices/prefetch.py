@@ -10,10 +10,7 @@ AHEAD = 512
 """How many rounds ahead such a loop prefetches."""
 
 
-@numba.extending.intrinsic
-def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
-    """`prefetch(array, index)` asks for an item of a flat array. No index can fault."""
-
+def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data = context.make_array(array)(context, builder, arguments[0]).data
         address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
@@ -23,3 +20,7 @@ def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
         builder.call(function, [address, *hints])
 
     return numba.void(array, numba.intp), emit
+
+
+prefetch: Any = numba.extending.intrinsic(_prefetch)
+"""`prefetch(array, index)` asks for an item of a flat array. No index can fault."""

@@ -21,18 +21,21 @@ from sparsepath.tuner.space import Follower, Space
 @contextlib.contextmanager
 def quiet_optuna() -> Iterator[None]:
     """Optuna announces each new study. A filter drops that without touching its verbosity."""
-    logger = logging.getLogger(optuna.storages.InMemoryStorage.__module__)
+    storages = optuna.storages.InMemoryStorage, optuna.storages.RDBStorage
+    loggers = [logging.getLogger(storage.__module__) for storage in storages]
 
     def drop(record: logging.LogRecord) -> bool:
         return record.levelno > logging.INFO
 
-    logger.addFilter(drop)
+    for logger in loggers:
+        logger.addFilter(drop)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
             yield
     finally:
-        logger.removeFilter(drop)
+        for logger in loggers:
+            logger.removeFilter(drop)
 
 
 def _key(band: int | None, node: str, name: str, options: tuple[Any, ...]) -> str:
