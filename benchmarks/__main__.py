@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from benchmarks import products, sets, tables
-from sparsepath.kernels.backend import backend_for
+from sparsepath.kernels.devices import backend_for
 from sparsepath.matrices import gallery
 
 SECTIONS = ("real", "large", "unseen", "search", "costs", "library")

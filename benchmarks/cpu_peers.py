@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks import mkl
 from benchmarks.method import check, timed
-from sparsepath.kernels.fields import allocate
+from sparsepath.system.memory import allocate
 
 
 @numba.njit(parallel=True, cache=True, fastmath={"contract", "reassoc"})

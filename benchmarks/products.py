@@ -6,7 +6,7 @@ import numpy as np
 
 import sparsepath
 from benchmarks.method import check, race, random_like
-from sparsepath.kernels.backend import backend_for
+from sparsepath.kernels.devices import backend_for
 from sparsepath.matrices.features import Features
 from sparsepath.tuner.options import Options
 from sparsepath.tuner.tuning import find_kernel

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import sparsepath
 from sparsepath.matrices import gallery
-from sparsepath.matrices.reading import has_matrix_suffix, matrix_name
+from sparsepath.matrices.readers.reading import has_matrix_suffix, matrix_name
 
 
 def from_folder(folder):

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from sparsepath.api import build, tune
     from sparsepath.graph import Plan
     from sparsepath.kernels.backend import DeviceError
-    from sparsepath.matrices.reading import read_matrix
+    from sparsepath.matrices.readers.reading import read_matrix
     from sparsepath.operator import Operator
     from sparsepath.strategies import MisfitError, PlanError
     from sparsepath.tuner.log import read_log
@@ -46,7 +46,7 @@ _HOMES = {
     "Result": "tuner.records",
     "build": "api",
     "read_log": "tuner.log",
-    "read_matrix": "matrices.reading",
+    "read_matrix": "matrices.readers.reading",
     "tune": "api",
 }
 

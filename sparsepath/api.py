@@ -11,15 +11,16 @@ import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
 from sparsepath.graph import Plan
-from sparsepath.kernels.backend import Backend, backend_for
-from sparsepath.kernels.cpu.host import MAX_THREADS
+from sparsepath.kernels.backend import Backend
+from sparsepath.kernels.devices import backend_for
 from sparsepath.matrices.canonical import canonical
 from sparsepath.matrices.features import symmetry
-from sparsepath.matrices.reading import matrix_name, read_matrix
+from sparsepath.matrices.readers.reading import matrix_name, read_matrix
 from sparsepath.matrices.values import with_values
 from sparsepath.operator import Operator, is_cupy, operator_for, to_scipy
 from sparsepath.product import Pair, Product
 from sparsepath.strategies import Input
+from sparsepath.system.threads import MAX_THREADS
 from sparsepath.tuner.log import LogWriter
 from sparsepath.tuner.options import Options, make_header, whole_number
 from sparsepath.tuner.records import Trial

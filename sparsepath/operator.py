@@ -8,9 +8,9 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator
 
 from sparsepath.graph import Plan
-from sparsepath.kernels.layout import Variant
-from sparsepath.matrices.parallel import copy_into
+from sparsepath.layout.parts import Variant
 from sparsepath.product import Pair
+from sparsepath.system.threads import copy_into
 from sparsepath.tuner.records import Result
 
 BLOCK_REALS = 8

@@ -9,17 +9,18 @@ import numpy as np
 import scipy.sparse as sp
 
 from sparsepath.graph import Plan
-from sparsepath.kernels.backend import Backend, Resident, Run, backend_for
-from sparsepath.kernels.cpu.host import default_threads
-from sparsepath.kernels.layout import Variant
-from sparsepath.kernels.lowering import lower
-from sparsepath.kernels.partitioner import Partitioner
-from sparsepath.kernels.slots import prepare_values
+from sparsepath.kernels.backend import Backend, Resident, Run
+from sparsepath.kernels.devices import backend_for
+from sparsepath.layout.lowering import lower
+from sparsepath.layout.partitioner import Partitioner
+from sparsepath.layout.parts import Variant
+from sparsepath.layout.slots import prepare_values
 from sparsepath.matrices.canonical import canonical
 from sparsepath.matrices.features import value_symmetry
-from sparsepath.matrices.parallel import copy_into
-from sparsepath.matrices.values import Array, same_pattern, transposed, with_values
+from sparsepath.matrices.values import same_pattern, transposed, with_values
 from sparsepath.strategies import MisfitError
+from sparsepath.system.memory import Array
+from sparsepath.system.threads import copy_into, default_threads
 from sparsepath.tuner.records import Result
 
 
@@ -35,9 +36,9 @@ class Product:
         matrix: sp.csr_array,
         resident: Resident,
         run: Run | None = None,
-        result: Result | None = None,
+        result: Result | Callable[[], Result] | None = None,
     ) -> None:
-        self.matrix, self.resident, self.result = matrix, resident, result
+        self.matrix, self.resident, self._result = matrix, resident, result
         plain = Variant(matrix.dtype)
         self._runs = {plain: run or resident.compile(plain)}
 
@@ -55,6 +56,13 @@ class Product:
     @property
     def plan(self) -> Plan:
         return self.resident.layout.plan
+
+    @property
+    def result(self) -> Result | None:
+        """Where no search has timed the product, that happens now."""
+        if callable(self._result):
+            self._result = self._result()
+        return self._result
 
     def kernel(self, variant: Variant) -> Run:
         if variant not in self._runs:
@@ -170,7 +178,7 @@ def _restore(
     def restored(matrix: sp.csr_array, backend: Backend) -> Product:
         plan, result = plans.pop(0)
         product = Product.build(matrix, plan, backend)
-        product.result = result
+        product._result = result
         return product
 
     # Unpickled arrays may be read-only or shared, so they are copied.

@@ -13,9 +13,9 @@ import pytest
 import sparsepath
 from sparsepath import strategies as s
 from sparsepath.graph import presets
-from sparsepath.kernels.cpu.host import default_threads, usable_cores
 from sparsepath.kernels.cpu.jit import MachineCode
 from sparsepath.matrices import gallery
+from sparsepath.system.threads import default_threads, usable_cores
 from tests.cases import assert_product, random_matrix
 
 SPLIT = sparsepath.Plan.of(

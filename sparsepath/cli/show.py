@@ -23,7 +23,7 @@ MatrixFile = Annotated[Path, Argument(metavar="FILE")]
 def inspect(file: MatrixFile, as_json: AsJson = False) -> None:
     """Print a matrix's size and the features that steer the search."""
     from sparsepath.matrices.features import MOST_DISTINCT, Features, symmetry
-    from sparsepath.matrices.reading import matrix_name, read_matrix
+    from sparsepath.matrices.readers.reading import matrix_name, read_matrix
 
     matrix = read_matrix(file)
     features = Features.of(matrix)
@@ -108,7 +108,7 @@ def export(
     from sparsepath.graph import Plan
     from sparsepath.kernels.cpu.host import host_device
     from sparsepath.kernels.cuda.device import describe
-    from sparsepath.matrices.reading import read_matrix
+    from sparsepath.matrices.readers.reading import read_matrix
 
     load_plugins(plugins)
     target = describe(arch) if device == "cuda" else host_device()

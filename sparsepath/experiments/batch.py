@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sparsepath.experiments.job import Job, supervise
-from sparsepath.matrices.reading import has_matrix_suffix, matrix_name
+from sparsepath.matrices.readers.reading import has_matrix_suffix, matrix_name
 from sparsepath.tuner.log import read_log
 from sparsepath.tuner.options import Options
 

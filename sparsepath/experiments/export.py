@@ -9,11 +9,11 @@ from sparsepath.graph import Plan
 from sparsepath.kernels.cpu.jit import assembly
 from sparsepath.kernels.cpu.program import kernels
 from sparsepath.kernels.cuda.generator import generate, template
-from sparsepath.kernels.layout import Layout, Variant
-from sparsepath.kernels.lowering import lower
-from sparsepath.kernels.partitioner import Partitioner
-from sparsepath.matrices.values import Array
-from sparsepath.strategies import Device
+from sparsepath.layout.lowering import lower
+from sparsepath.layout.partitioner import Partitioner
+from sparsepath.layout.parts import Layout, Variant
+from sparsepath.system.device import Device
+from sparsepath.system.memory import Array
 from sparsepath.tuner.estimate import Estimator
 from sparsepath.tuner.predict import predict
 from sparsepath.tuner.space import Space

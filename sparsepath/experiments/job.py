@@ -14,7 +14,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from sparsepath.matrices.reading import matrix_name
+from sparsepath.matrices.readers.reading import matrix_name
 from sparsepath.strategies.plugins import load_plugin
 from sparsepath.tuner.log import append, read_log, reopen
 from sparsepath.tuner.records import Failure

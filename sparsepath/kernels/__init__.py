@@ -1,1 +1,1 @@
-"""Plan -> partition -> layout -> source -> callable. cpu/ and cuda/ share all but the last two."""
+"""From arrays to code to a callable: shared decoders, and a back end for each device."""

@@ -1,4 +1,4 @@
-"""What the tuner and the operator need from a device, and how to get one by name."""
+"""What the tuner and the operator need from a device."""
 
 from collections.abc import Callable
 from types import ModuleType
@@ -6,9 +6,9 @@ from typing import Any, Protocol
 
 import scipy.sparse as sp
 
-from sparsepath.kernels.layout import Layout, Variant
-from sparsepath.matrices.values import Array
-from sparsepath.strategies import Device
+from sparsepath.layout.parts import Layout, Variant
+from sparsepath.system.device import Device
+from sparsepath.system.memory import Array
 
 Run = Callable[[Any, Any, Any, Any], bool]
 """run(x, y, alpha, beta) on flat arrays. False means that nothing was done, because an argument
@@ -47,16 +47,3 @@ class Backend(Protocol):
 
     def baseline(self, matrix: sp.csr_array, x: Any) -> Callable[[], Any]:
         """The product that the user would have without sparsepath."""
-
-
-def backend_for(device: str, threads: int | None = None) -> Backend:
-    if device == "cpu":
-        from sparsepath.kernels.cpu.backend import CpuBackend
-        from sparsepath.kernels.cpu.host import host_device
-
-        return CpuBackend(host_device(threads))
-    if device == "cuda":
-        from sparsepath.kernels.cuda.backend import CudaBackend
-
-        return CudaBackend()
-    raise ValueError(f'device must be "cpu" or "cuda", not {device!r}')

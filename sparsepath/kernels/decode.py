@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from sparsepath.kernels.fields import Fields, Periodic
-from sparsepath.kernels.layout import Part
+from sparsepath.layout.fields import Fields, Periodic
+from sparsepath.layout.parts import Part
 from sparsepath.strategies import ConstantValues, DictionaryValues, StepValues
 
 Index = Any

@@ -6,14 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from sparsepath.matrices.values import (
-    Array,
-    Dictionary,
-    narrowed,
-    same_bits,
-    same_pattern,
-    transposed,
-)
+from sparsepath.matrices.values import Dictionary, narrowed, same_bits, same_pattern, transposed
+from sparsepath.system.memory import Array
 
 MOST_DISTINCT = 2**16 - 1
 """Distinct values are counted up to what the widest dictionary holds."""

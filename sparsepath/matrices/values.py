@@ -2,16 +2,14 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import NDArray
 
 from sparsepath.matrices.canonical import offset_type
-from sparsepath.matrices.parallel import in_slices
-from sparsepath.matrices.prefetch import AHEAD, prefetch
-
-Array = NDArray[Any]
+from sparsepath.system.compiled import compiled
+from sparsepath.system.memory import Array
+from sparsepath.system.prefetch import AHEAD, prefetch
+from sparsepath.system.threads import in_slices
 
 
 def words(values: Array) -> Array:
@@ -47,7 +45,7 @@ class Dictionary:
         return codes if self.used <= len(table) else None
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _code(values: Array, table: Array, used: int, cells: Array, bits: int, codes: Array) -> int:
     last = np.uint64(values.shape[1] - 1)
     for index in range(len(values)):
@@ -95,7 +93,7 @@ def are_twins(values: Array, pairs: Array, hermitian: bool) -> Array:
     return _are_twins(words(values).ravel(), pairs[0], pairs[1], flipped)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _are_twins(bits: Array, firsts: Array, seconds: Array, flipped: Array) -> Array:
     """A value has as many words as `flipped`, which holds the bits in which twins differ."""
     equal, size = np.empty(len(firsts), np.bool_), len(flipped)

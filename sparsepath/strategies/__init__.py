@@ -22,7 +22,6 @@ from sparsepath.strategies.columns import (
     RowRuns,
     SharedColumns,
 )
-from sparsepath.strategies.device import Device
 from sparsepath.strategies.execution import AlternateSweeps, CpuExecution, CudaExecution
 from sparsepath.strategies.partition import Band, Trunk
 from sparsepath.strategies.symmetry import SymmetricHalf
@@ -36,12 +35,8 @@ from sparsepath.strategies.threads import (
     WarpSplit,
 )
 from sparsepath.strategies.trunk import BandRows, Compress, Input, SortRows
-from sparsepath.strategies.values import (
-    ConstantValues,
-    DictionaryValues,
-    NarrowValues,
-    StepValues,
-)
+from sparsepath.strategies.values import ConstantValues, DictionaryValues, NarrowValues, StepValues
+from sparsepath.system.device import Device
 
 __all__ = [
     "REGISTRY",

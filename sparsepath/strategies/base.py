@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import Any, ClassVar, TypeVar
 
 from sparsepath.matrices.features import Features, RowLengths
-from sparsepath.strategies.device import Device
+from sparsepath.system.device import Device
 
 
 class PlanError(ValueError):

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-import numba
 import numpy as np
 
-from sparsepath.matrices.limits import check_memory
-from sparsepath.matrices.values import Array
 from sparsepath.strategies.base import Choices, Context, Stage, Strategy, doubling, register, whole
 from sparsepath.strategies.partition import NO_ENTRY, Band
+from sparsepath.system.compiled import compiled
+from sparsepath.system.memory import Array, check_memory
 
 
 @register
@@ -90,7 +89,7 @@ class BlockNnz(Strategy):
         return band.with_blocks(_close_blocks(band.indptr, self.least))
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _close_blocks(indptr: Array, least: int) -> Array:
     boundaries = np.zeros(len(indptr) + 1, np.int64)
     closed = 0

@@ -49,10 +49,17 @@ class CudaExecution(Strategy):
     warps: int = one_of(1, 2, 4, 8, 16, default=4)
     unroll: int = one_of(1, 2, 4, 8, default=4)
     streaming: bool = one_of(False, True, default=False)
+    resident_warps: int = one_of(16, 32, 48, 64, default=32)
+    """Warps that must fit on a multiprocessor. Fewer leave each more registers for its loads."""
 
     @classmethod
     def choices(cls, context: Context) -> Choices:
-        return {"warps": (1, 2, 4, 8, 16), "unroll": (1, 2, 4, 8), "streaming": (False, True)}
+        return {
+            "warps": (1, 2, 4, 8, 16),
+            "unroll": (1, 2, 4, 8),
+            "streaming": (False, True),
+            "resident_warps": (16, 32, 48, 64),
+        }
 
     @classmethod
     def promising(cls, context: Context) -> bool:

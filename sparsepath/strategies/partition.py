@@ -6,12 +6,12 @@ Strategies are pure functions on the two states here: `Trunk` up to `compress`, 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-import numba
 import numpy as np
 import scipy.sparse as sp
 
-from sparsepath.matrices.values import Array
-from sparsepath.strategies.device import Device
+from sparsepath.system.compiled import compiled
+from sparsepath.system.device import Device
+from sparsepath.system.memory import Array
 
 if TYPE_CHECKING:
     from sparsepath.strategies.values import ValueEncoding
@@ -204,7 +204,7 @@ def subdivide(boundaries: Array, most: int) -> Array:
     return np.append(boundaries[owner] + rank * most, boundaries[-1])
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def descending_within(keys: Array, groups: Array) -> Array:
     """The stable order that sorts each group by falling key. Keys are small and not negative."""
     order = np.empty(len(keys), np.int64)

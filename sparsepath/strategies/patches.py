@@ -2,13 +2,12 @@
 
 from dataclasses import replace
 
-import numba
 import numpy as np
 
-from sparsepath.matrices.limits import check_memory
-from sparsepath.matrices.parallel import in_slices
-from sparsepath.matrices.values import Array
 from sparsepath.strategies.partition import NO_ENTRY, Band, Runs, Shape, Stream, offsets
+from sparsepath.system.compiled import compiled
+from sparsepath.system.memory import Array, check_memory
+from sparsepath.system.threads import in_slices
 
 WIDEST_PATCH = 32
 LONGEST_THREAD = 64
@@ -67,7 +66,7 @@ def _cell_numbers(shape: Shape) -> Array:
     return np.ascontiguousarray(numbers.reshape(shape.rows, shape.row_cells))
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def alike_rows(indptr: Array, columns: Array) -> Array:
     """How many rows from each one on have its length and first column, as a node's unknowns do."""
     alike = np.ones(len(indptr), np.int32)
@@ -78,7 +77,7 @@ def alike_rows(indptr: Array, columns: Array) -> Array:
     return alike
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _group_rows(indptr: Array, columns: Array, blocks: Array, height: int, align: bool) -> Array:
     """Groups of `height` rows in each block. With `align`, a group ends early before `height`
     rows that look alike, so that one node with fewer unknowns does not shift all that follow."""
@@ -101,7 +100,7 @@ def _group_rows(indptr: Array, columns: Array, blocks: Array, height: int, align
     return groups[: count + 1]
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _find(
     indptr: Array,
     columns: Array,
@@ -171,7 +170,7 @@ def _find(
     return starts[1:] - starts[:-1], bases[:patches].copy(), taken
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _sort_nearly_sorted(keys: Array, count: int) -> None:
     """Shell sort. Numba's own sort takes seconds to compile and allocates on every call."""
     gap = 1
@@ -187,7 +186,7 @@ def _sort_nearly_sorted(keys: Array, count: int) -> None:
         gap //= 3
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _move(
     indptr: Array,
     columns: Array,

@@ -2,21 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-import numba
 import numpy as np
 
-from sparsepath.matrices.values import Array, are_twins
-from sparsepath.strategies.base import (
-    Choices,
-    Context,
-    Stage,
-    Strategy,
-    one_of,
-    register,
-    whole,
-)
+from sparsepath.matrices.values import are_twins
+from sparsepath.strategies.base import Choices, Context, Stage, Strategy, one_of, register, whole
 from sparsepath.strategies.partition import Band, Mirror
 from sparsepath.strategies.patches import WIDEST_PATCH, alike_rows
+from sparsepath.system.compiled import compiled
+from sparsepath.system.memory import Array
 
 
 @register
@@ -84,7 +77,7 @@ def _subset(band: Band, entries: Array) -> Band:
     )
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _pair_up(
     indptr: Array, columns: Array, tile_edges: Array, matrix_columns: int, alike: Array
 ) -> tuple[Array, Array]:

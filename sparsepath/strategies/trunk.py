@@ -3,12 +3,9 @@
 import math
 from dataclasses import dataclass, replace
 
-import numba
 import numpy as np
 
 from sparsepath.matrices.canonical import DTYPES, offset_type
-from sparsepath.matrices.parallel import in_slices
-from sparsepath.matrices.values import Array
 from sparsepath.strategies.base import (
     Choices,
     Context,
@@ -22,6 +19,9 @@ from sparsepath.strategies.base import (
     whole,
 )
 from sparsepath.strategies.partition import Band, Trunk, descending_within, offsets, subdivide
+from sparsepath.system.compiled import compiled
+from sparsepath.system.memory import Array
+from sparsepath.system.threads import in_slices
 
 MAX_BANDS = 32
 
@@ -154,7 +154,7 @@ def local_matrix(trunk: Trunk, rows: Array) -> Band:
     return band.with_block_rows(trunk.device.default_block_rows)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _number_entries(starts: Array, indptr: Array, sources: Array) -> None:
     for row in range(len(starts)):
         for entry in range(indptr[row], indptr[row + 1]):

@@ -10,10 +10,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numba
 import numpy as np
 
-from sparsepath.matrices.values import Array, Dictionary, narrowed, reals, words
+from sparsepath.matrices.values import Dictionary, narrowed, reals, words
 from sparsepath.strategies.base import (
     Choices,
     Context,
@@ -24,6 +23,8 @@ from sparsepath.strategies.base import (
     register,
 )
 from sparsepath.strategies.partition import Band
+from sparsepath.system.compiled import compiled
+from sparsepath.system.memory import Array
 
 
 @dataclass(frozen=True)
@@ -179,7 +180,7 @@ def _summarise_chunk(chunk: Array) -> tuple[Array, Array, Array]:
     return values, live.astype(f"u{max(1, lanes // 8)}"), uniform
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _summarise(first_words: Array, slots: Array, live: Array, uniform: Array) -> Array:
     values = np.empty(len(slots), np.uint64)
     for line in range(len(slots)):

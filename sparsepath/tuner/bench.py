@@ -12,9 +12,9 @@ import scipy.sparse as sp
 
 from sparsepath.graph import Plan
 from sparsepath.kernels.backend import Backend, Resident, Run
-from sparsepath.kernels.layout import Variant
-from sparsepath.kernels.lowering import lower
-from sparsepath.kernels.partitioner import Partitioner
+from sparsepath.layout.lowering import lower
+from sparsepath.layout.partitioner import Partitioner
+from sparsepath.layout.parts import Variant
 from sparsepath.tuner.verify import Reference
 
 SAMPLE_SECONDS = 5e-4

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from sparsepath._version import __version__
 from sparsepath.matrices.features import pattern_digest
-from sparsepath.strategies import Device
+from sparsepath.system.device import Device
 from sparsepath.tuner.options import Options, describe_machine
 from sparsepath.tuner.records import Result
 

@@ -10,17 +10,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from sparsepath.graph import Plan
-from sparsepath.kernels.partitioner import Partitioner, Warps, pack_warps
-from sparsepath.strategies import (
-    Band,
-    CpuExecution,
-    CudaExecution,
-    Device,
-    DictionaryValues,
-    StepValues,
-)
+from sparsepath.layout.partitioner import Partitioner, Warps, pack_warps
+from sparsepath.strategies import Band, CpuExecution, CudaExecution, DictionaryValues, StepValues
 from sparsepath.strategies.columns import Patches
 from sparsepath.strategies.partition import Shape
+from sparsepath.system.device import Device
 from sparsepath.tuner.sampling import sample_rows
 
 CPU_CYCLES = {

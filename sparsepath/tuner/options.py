@@ -16,7 +16,7 @@ from sparsepath._version import __version__
 from sparsepath.graph.successions import strategy_named
 from sparsepath.matrices.features import pattern_digest, values_digest
 from sparsepath.matrices.picture import picture
-from sparsepath.strategies import Device
+from sparsepath.system.device import Device
 from sparsepath.tuner.records import LOG_VERSION, Header
 
 DEFAULT_BUDGET = 5.0

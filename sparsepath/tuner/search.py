@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from sparsepath.graph import Plan, presets
 from sparsepath.kernels.backend import Backend
-from sparsepath.kernels.lowering import TooLargeError
+from sparsepath.layout.lowering import TooLargeError
 from sparsepath.strategies import MisfitError, SymmetricHalf
 from sparsepath.tuner.bench import Bench, Candidate, phase_clock, take_turns, turn_seconds
 from sparsepath.tuner.estimate import Estimator

@@ -11,7 +11,8 @@ import scipy.sparse as sp
 from sparsepath.graph import Plan
 from sparsepath.graph.successions import current_graph, strategy_named
 from sparsepath.matrices.features import Features, RowLengths
-from sparsepath.strategies import REGISTRY, BandRows, Context, Device, PlanError, Strategy
+from sparsepath.strategies import REGISTRY, BandRows, Context, PlanError, Strategy
+from sparsepath.system.device import Device
 
 END = "end"
 

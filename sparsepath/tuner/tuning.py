@@ -9,9 +9,9 @@ from dataclasses import replace
 import scipy.sparse as sp
 
 from sparsepath.kernels.backend import Backend
-from sparsepath.kernels.layout import Variant
-from sparsepath.kernels.lowering import lower
-from sparsepath.kernels.partitioner import Partitioner
+from sparsepath.layout.lowering import lower
+from sparsepath.layout.partitioner import Partitioner
+from sparsepath.layout.parts import Variant
 from sparsepath.strategies import MisfitError
 from sparsepath.tuner.bench import Candidate
 from sparsepath.tuner.cache import CacheEntry

@@ -3,7 +3,8 @@
 import numpy as np
 import scipy.sparse as sp
 
-from sparsepath.matrices.values import Array, reals, with_values
+from sparsepath.matrices.values import reals, with_values
+from sparsepath.system.memory import Array
 
 
 class WrongResultError(RuntimeError):

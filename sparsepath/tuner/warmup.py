@@ -7,8 +7,8 @@ import scipy.sparse as sp
 
 from sparsepath import strategies as s
 from sparsepath.graph import Plan
-from sparsepath.kernels.lowering import lower
-from sparsepath.kernels.partitioner import Partitioner
+from sparsepath.layout.lowering import lower
+from sparsepath.layout.partitioner import Partitioner
 from sparsepath.matrices.canonical import canonical
 
 

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 import sparsepath
 from sparsepath.graph import presets
 from sparsepath.kernels.cpu import host, jit, program, runtime
-from sparsepath.kernels.layout import Variant
-from sparsepath.kernels.lowering import lower
-from sparsepath.kernels.partitioner import Partitioner
+from sparsepath.layout.lowering import lower
+from sparsepath.layout.partitioner import Partitioner
+from sparsepath.layout.parts import Variant
 from sparsepath.matrices.canonical import canonical
 from tests.cases import AWKWARD, assert_product, awkward_matrix, problems, random_values
 from tests.guarded import guarded, guarded_copy
@@ -90,7 +90,7 @@ def test_cpu_kernels_stay_inside_their_arrays(monkeypatch, problem, at_end):
     matrix, plan, rng = problem
     for module in ("fields", "interleave", "slots"):
         monkeypatch.setattr(
-            f"sparsepath.kernels.{module}.allocate", lambda *kind: guarded(*kind, at_end)
+            f"sparsepath.layout.{module}.allocate", lambda *kind: guarded(*kind, at_end)
         )
     x = guarded_copy(vectors(rng, matrix, 1), at_end)
     y = guarded(matrix.shape[0], matrix.dtype, at_end)
@@ -115,8 +115,8 @@ def test_presets_on_every_awkward_matrix(device, preset):
 @settings(max_examples=60)
 @given(problems())
 def test_layouts_built_by_several_threads(monkeypatch, problem):
-    monkeypatch.setattr("sparsepath.matrices.parallel.LEAST_WORK", 16)
-    monkeypatch.setattr("sparsepath.kernels.slots.CHUNK", 128)
+    monkeypatch.setattr("sparsepath.system.threads.LEAST_WORK", 16)
+    monkeypatch.setattr("sparsepath.layout.slots.CHUNK", 128)
     matrix, plan, rng = problem
     op, x = sparsepath.build(matrix, plan, threads=3), vectors(rng, matrix, 1)
     op.update_values(2 * matrix)

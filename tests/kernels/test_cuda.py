@@ -15,9 +15,9 @@ from sparsepath.graph import presets
 from sparsepath.kernels.cuda.backend import CudaResident
 from sparsepath.kernels.cuda.device import describe
 from sparsepath.kernels.cuda.generator import generate
-from sparsepath.kernels.layout import Variant
-from sparsepath.kernels.lowering import lower
-from sparsepath.kernels.partitioner import Partitioner
+from sparsepath.layout.lowering import lower
+from sparsepath.layout.partitioner import Partitioner
+from sparsepath.layout.parts import Variant
 from sparsepath.matrices import gallery
 from sparsepath.matrices.canonical import canonical
 from tests.cases import assert_product, problems, random_matrix

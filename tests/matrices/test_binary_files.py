@@ -4,7 +4,7 @@ import pytest
 import scipy.sparse as sp
 from scipy.io import savemat
 
-from sparsepath.matrices.reading import read_matrix
+from sparsepath.matrices.readers.reading import read_matrix
 
 DENSE = np.array([[1.0, 0, 4, 0], [0, 2, 0, 0]])
 SPARSE = sp.csc_array(DENSE)

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 from sparsepath.matrices.gallery import huge_rows, mesh, power_law, stencil
-from sparsepath.matrices.reading import read_matrix
+from sparsepath.matrices.readers.reading import read_matrix
 
 RANDOM = [
     partial(stencil, points=9, distinct=True),

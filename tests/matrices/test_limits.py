@@ -3,7 +3,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from sparsepath.matrices.limits import MAX_DIMENSION, MAX_NONZEROS, check_memory, check_size
+from sparsepath.matrices.limits import MAX_DIMENSION, MAX_NONZEROS, check_size
+from sparsepath.system.memory import check_memory
 
 
 def set_free_memory(monkeypatch, available):

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sparsepath.matrices import market_body, market_header
-from sparsepath.matrices.reading import read_matrix
+from sparsepath.matrices.readers import market_body, market_header
+from sparsepath.matrices.readers.reading import read_matrix
 
 CASES = Path(__file__).parent / "cases"
 EXPECTED = json.loads((CASES / "expected.json").read_text())

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from sparsepath.matrices.reading import has_matrix_suffix, matrix_name, read_matrix
+from sparsepath.matrices.readers.reading import has_matrix_suffix, matrix_name, read_matrix
 
 DENSE = [[1.5, 0, 40], [0, -2.25, 0]]
 TEXT = b"%%MatrixMarket matrix coordinate real general\n2 3 3\n1 1 1.5\n2 2 -2.25\n1 3 40\n"

@@ -121,7 +121,7 @@ def scripted_times(monkeypatch):
 
         def load(backend, layout):
             resident = original(backend, layout)
-            run = resident.compile(sparsepath.kernels.layout.Variant(layout.dtype))
+            run = resident.compile(sparsepath.layout.parts.Variant(layout.dtype))
             plans[id(run.__self__)], resident.compile = layout.plan, lambda variant: run
             return resident
 

@@ -12,9 +12,9 @@ import scipy.sparse as sp
 from sparsepath.kernels.backend import Run, Timer
 from sparsepath.kernels.cpu.program import compile_layout
 from sparsepath.kernels.cpu.runtime import runtime
-from sparsepath.kernels.layout import Layout, Variant
-from sparsepath.matrices.values import Array
-from sparsepath.strategies import Device
+from sparsepath.layout.parts import Layout, Variant
+from sparsepath.system.device import Device
+from sparsepath.system.memory import Array
 
 
 @dataclass

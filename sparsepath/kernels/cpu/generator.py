@@ -10,7 +10,7 @@ from sparsepath.kernels.cpu.lanes import VectorLanes, Vectors
 from sparsepath.kernels.cpu.mirror import MirrorImage
 from sparsepath.kernels.cpu.writer import Writer
 from sparsepath.kernels.decode import read
-from sparsepath.kernels.layout import SPARE_SUMS, BandLayout, Layout, Part, Reduction, Variant
+from sparsepath.layout.parts import SPARE_SUMS, BandLayout, Layout, Part, Reduction, Variant
 from sparsepath.strategies.partition import Shape
 
 

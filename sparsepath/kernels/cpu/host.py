@@ -1,28 +1,13 @@
 """This machine's CPU as a `Device`."""
 
 import functools
-import os
 from dataclasses import replace
 from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from sparsepath.strategies import Device
-
-MAX_THREADS = 1024
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
-def default_threads() -> int:
-    """The cores that this process may use, capped by OMP_NUM_THREADS."""
-    cap = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    cores = min(usable_cores(), MAX_THREADS)
-    return min(cores, int(cap)) if cap.isdecimal() and int(cap) else cores
+from sparsepath.system.device import Device
+from sparsepath.system.threads import default_threads
 
 
 def host_device(threads: int | None = None) -> Device:

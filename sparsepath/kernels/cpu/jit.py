@@ -5,7 +5,7 @@ import weakref
 
 import llvmlite.binding as llvm
 
-from sparsepath.strategies import Device
+from sparsepath.system.device import Device
 
 
 @functools.cache

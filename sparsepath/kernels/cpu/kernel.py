@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from sparsepath.kernels.cpu import ir
 from sparsepath.kernels.cpu.ir import POINTER, Function, Index, Type, Value
-from sparsepath.kernels.fields import Fields
-from sparsepath.kernels.layout import Layout, Variant
-from sparsepath.matrices.values import Array
+from sparsepath.layout.fields import Fields
+from sparsepath.layout.parts import Layout, Variant
 from sparsepath.strategies import CpuExecution
+from sparsepath.system.memory import Array
 
 
 class Kernel(Function):

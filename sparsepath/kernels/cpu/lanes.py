@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from sparsepath.kernels.cpu import ir
 from sparsepath.kernels.cpu.ir import I1, I32, POINTER, Index, Type, Value
 from sparsepath.kernels.cpu.kernel import Kernel
-from sparsepath.kernels.layout import Part
+from sparsepath.layout.parts import Part
 
 Vectors = list[Value]
 

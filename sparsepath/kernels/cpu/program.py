@@ -9,10 +9,10 @@ from sparsepath.kernels.cpu.generator import band_kernel, fixup_kernel
 from sparsepath.kernels.cpu.jit import compile_source
 from sparsepath.kernels.cpu.kernel import Kernel
 from sparsepath.kernels.cpu.runtime import runtime
-from sparsepath.kernels.layout import Layout, Variant
-from sparsepath.matrices.values import Array
+from sparsepath.layout.parts import Layout, Variant
 from sparsepath.strategies import AlternateSweeps, CpuExecution
 from sparsepath.strategies.partition import offsets
+from sparsepath.system.memory import Array
 
 TILES_PER_THREAD = 48
 LEAST_TILE_COST = 1500

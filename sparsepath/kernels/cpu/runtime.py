@@ -12,10 +12,10 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from sparsepath.kernels.backend import Run
-from sparsepath.kernels.cpu.host import MAX_THREADS, host_device
+from sparsepath.kernels.cpu.host import host_device
 from sparsepath.kernels.cpu.jit import MachineCode
-from sparsepath.kernels.fields import allocate
-from sparsepath.matrices.values import Array
+from sparsepath.system.memory import Array, allocate
+from sparsepath.system.threads import MAX_THREADS
 
 SPINS = 1_000
 """Rounds that a waiting thread keeps its core: some tens of microseconds."""

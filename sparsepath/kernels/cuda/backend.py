@@ -11,8 +11,8 @@ from sparsepath.kernels.backend import Run, Timer
 from sparsepath.kernels.cuda import cusparse
 from sparsepath.kernels.cuda.device import current_device, load_cupy
 from sparsepath.kernels.cuda.generator import generate
-from sparsepath.kernels.layout import Layout, Variant
-from sparsepath.matrices.values import Array
+from sparsepath.layout.parts import Layout, Variant
+from sparsepath.system.memory import Array
 
 GRAPH_CALLS = 16
 """Calls in the captured graph whose replays are timed."""

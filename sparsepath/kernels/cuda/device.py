@@ -4,8 +4,8 @@ import re
 from types import ModuleType
 
 from sparsepath.kernels.backend import DeviceError
-from sparsepath.kernels.cpu.host import default_threads
-from sparsepath.strategies import Device
+from sparsepath.system.device import Device
+from sparsepath.system.threads import default_threads
 
 
 def load_cupy() -> ModuleType:

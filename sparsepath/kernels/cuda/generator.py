@@ -9,10 +9,10 @@ from importlib import resources
 from sparsepath.kernels import decode
 from sparsepath.kernels.cuda.source import LANE, Expression, Index, Source, ThreadLanes
 from sparsepath.kernels.decode import read
-from sparsepath.kernels.layout import BandLayout, Layout, Part, Reduction, Variant
+from sparsepath.layout.parts import BandLayout, Layout, Part, Reduction, Variant
 from sparsepath.matrices.canonical import offset_type
-from sparsepath.matrices.values import Array
 from sparsepath.strategies import CudaExecution
+from sparsepath.system.memory import Array
 
 C_TYPES = {
     "uint8": "unsigned char",

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sparsepath.kernels.fields import Fields
-from sparsepath.kernels.layout import Part
+from sparsepath.layout.fields import Fields
+from sparsepath.layout.parts import Part
 
 SUM, PRODUCT, ATOM = range(3)
 

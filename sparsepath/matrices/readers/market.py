@@ -9,10 +9,10 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from sparsepath.matrices.canonical import canonical
-from sparsepath.matrices.limits import check_memory
-from sparsepath.matrices.market_body import diagonal_faults, read_body
-from sparsepath.matrices.market_header import Header, read_header
-from sparsepath.matrices.market_plain import Entries
+from sparsepath.matrices.readers.market_body import diagonal_faults, read_body
+from sparsepath.matrices.readers.market_header import Header, read_header
+from sparsepath.matrices.readers.market_plain import Entries
+from sparsepath.system.memory import check_memory
 
 Triplets = tuple[NDArray[Any], NDArray[Any], NDArray[Any]]
 """Rows, columns and values."""

@@ -16,10 +16,10 @@ from sparsepath.kernels.cpu.program import kernels
 from sparsepath.kernels.cuda.device import describe
 from sparsepath.kernels.cuda.generator import generate
 from sparsepath.kernels.decode import read
-from sparsepath.kernels.fields import Fields
-from sparsepath.kernels.layout import Reduction, Variant
-from sparsepath.kernels.lowering import lower
-from sparsepath.kernels.partitioner import Partitioner
+from sparsepath.layout.fields import Fields
+from sparsepath.layout.lowering import lower
+from sparsepath.layout.partitioner import Partitioner
+from sparsepath.layout.parts import Reduction, Variant
 from sparsepath.matrices import gallery
 from sparsepath.matrices.canonical import canonical
 from tests.cases import assert_product, random_matrix

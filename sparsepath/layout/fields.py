@@ -1,15 +1,12 @@
 """The named data of a layout: arrays, and formulas in place of regular ones."""
 
-import mmap
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from sparsepath.matrices.canonical import offset_type
-from sparsepath.matrices.values import Array
-
-HUGE_PAGE = 2**21
+from sparsepath.system.memory import Array, allocate
 
 
 @dataclass(frozen=True)
@@ -56,22 +53,6 @@ def narrowest(values: Array) -> DTypeLike:
     largest = int(values.max(initial=0))
     wide = offset_type(largest)
     return np.min_scalar_type(largest) if largest < 2**16 and wide == np.int32 else wide
-
-
-def allocate(count: int, dtype: DTypeLike) -> Array:
-    """An uninitialised array on a cache line, and on huge pages if it fills much of one.
-
-    Huge pages keep the hardware prefetcher going and spread an array evenly over the cache's sets.
-    """
-    size = count * np.dtype(dtype).itemsize
-    if size >= HUGE_PAGE // 4 and hasattr(mmap, "MADV_HUGEPAGE"):
-        # NumPy asks for huge pages from 4 MiB on. Pages that are never touched cost nothing.
-        alignment, spare = HUGE_PAGE, 2 * HUGE_PAGE
-    else:
-        alignment, spare = 64, 64
-    memory = np.empty(size + spare, np.uint8)
-    skipped = -memory.ctypes.data % alignment
-    return memory[skipped : skipped + size].view(dtype)
 
 
 @dataclass

@@ -9,8 +9,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from sparsepath.matrices.canonical import canonical
-from sparsepath.matrices.limits import check_memory, check_size
-from sparsepath.matrices.npz import from_arrays
+from sparsepath.matrices.limits import check_size
+from sparsepath.matrices.readers.npz import from_arrays
+from sparsepath.system.memory import check_memory
 
 _HDF5_VERSION = 2
 """The major version in the header of a file that was saved with -v7.3."""

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 
-from sparsepath.kernels.fields import allocate
-from sparsepath.kernels.layout import BandLayout, Layout, Part
-from sparsepath.matrices.parallel import in_slices
-from sparsepath.matrices.prefetch import AHEAD, prefetch
-from sparsepath.matrices.values import Array, are_twins, reals
+from sparsepath.layout.parts import BandLayout, Layout, Part
+from sparsepath.matrices.values import are_twins, reals
 from sparsepath.strategies import MisfitError
 from sparsepath.strategies.values import Slots
+from sparsepath.system.compiled import compiled
+from sparsepath.system.memory import Array, allocate
+from sparsepath.system.prefetch import AHEAD, prefetch
+from sparsepath.system.threads import in_slices
 
 CHUNK = 2**16
 """Slots that are encoded at a time, while they are in the cache."""
@@ -42,7 +42,7 @@ def slots_of(part: Part, values: Array, threads: int) -> Slots:
     return Slots(values.dtype, len(part.sources), each_chunk)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _gather(bits: Array, sources: Array, parts: int, minus_zero: int, slots: Array) -> None:
     last = len(sources) - 1
     if parts == 1:

@@ -7,9 +7,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from sparsepath.graph import Plan
-from sparsepath.matrices.values import Array
-from sparsepath.strategies import Band, Device, Stage, Strategy, Trunk
+from sparsepath.strategies import Band, Stage, Strategy, Trunk
 from sparsepath.strategies.partition import Shape, Stream, subdivide
+from sparsepath.system.device import Device
+from sparsepath.system.memory import Array
 
 
 class Partitioner:

@@ -7,16 +7,16 @@ import numpy as np
 import scipy.sparse as sp
 
 from sparsepath.graph import Plan
-from sparsepath.kernels.fields import Fields
-from sparsepath.kernels.interleave import interleave
-from sparsepath.kernels.layout import BandLayout, Layout, Part, Reduction
-from sparsepath.kernels.partitioner import Partitioner, Warps, pack_warps
-from sparsepath.kernels.slots import add_encoded_values, add_plain_values, slots_of
-from sparsepath.matrices.limits import check_memory
-from sparsepath.matrices.values import Array
-from sparsepath.strategies import Band, CpuExecution, Device, MisfitError, StepValues
+from sparsepath.layout.fields import Fields
+from sparsepath.layout.interleave import interleave
+from sparsepath.layout.partitioner import Partitioner, Warps, pack_warps
+from sparsepath.layout.parts import BandLayout, Layout, Part, Reduction
+from sparsepath.layout.slots import add_encoded_values, add_plain_values, slots_of
+from sparsepath.strategies import Band, CpuExecution, MisfitError, StepValues
 from sparsepath.strategies.partition import Shape, expand, offsets
 from sparsepath.strategies.values import summarise_lines
+from sparsepath.system.device import Device
+from sparsepath.system.memory import Array, check_memory
 
 
 class TooLargeError(MemoryError):

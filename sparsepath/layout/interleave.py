@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
-import numba
 import numpy as np
 
-from sparsepath.kernels.fields import Fields, allocate
-from sparsepath.kernels.partitioner import Warps
-from sparsepath.matrices.parallel import in_slices
-from sparsepath.matrices.values import Array
+from sparsepath.layout.fields import Fields
+from sparsepath.layout.partitioner import Warps
 from sparsepath.strategies import Band
 from sparsepath.strategies.partition import NO_ENTRY, offsets
+from sparsepath.system.compiled import compiled
+from sparsepath.system.memory import Array, allocate
+from sparsepath.system.threads import in_slices
 
 
 def interleave(fields: Fields, band: Band, warps: Warps, starts: Array, counts: Array) -> Array:
@@ -62,7 +62,7 @@ def interleave(fields: Fields, band: Band, warps: Warps, starts: Array, counts: 
     return sources
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _place_windows(
     columns: Array, starts: Array, counts: Array, window: int, bases: Array, far_steps: Array
 ) -> None:
@@ -96,7 +96,7 @@ def _place_windows(
             far_steps[warp] = max(far_steps[warp], outside)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _fill(
     columns: Array,
     cells: Array,
@@ -144,7 +144,7 @@ def _fill(
                         sources[slot + line * threads * span + lane] = cells[cell]
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _mark_row_ends(indptr: Array, starts: Array, counts: Array, warp_steps: Array) -> Array:
     ends = np.zeros(indptr[-1] + 1, np.uint8)
     for end in indptr:

@@ -11,11 +11,11 @@ from enum import Enum
 import numpy as np
 
 from sparsepath.graph import Plan
-from sparsepath.kernels.fields import Fields
-from sparsepath.matrices.values import Array
-from sparsepath.strategies import Device
+from sparsepath.layout.fields import Fields
 from sparsepath.strategies.partition import Shape
 from sparsepath.strategies.values import ValueEncoding
+from sparsepath.system.device import Device
+from sparsepath.system.memory import Array
 
 SPARE_SUMS = 128
 """Idle lanes and patches that overhang the last row add zeros to sums past the block's rows."""

@@ -1,5 +1,6 @@
-"""Sharing a long pass over arrays among threads that last only as long as it does."""
+"""How many cores there are, and sharing a long pass over arrays among short-lived threads."""
 
+import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -9,6 +10,20 @@ Item = TypeVar("Item")
 LEAST_WORK = 2**20
 """Numbers that a thread must get before starting it pays."""
 MOST_THREADS = 16
+MAX_THREADS = 1024
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def default_threads() -> int:
+    """The cores that this process may use, capped by OMP_NUM_THREADS."""
+    cap = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    cores = min(usable_cores(), MAX_THREADS)
+    return min(cores, int(cap)) if cap.isdecimal() and int(cap) else cores
 
 
 def in_slices(

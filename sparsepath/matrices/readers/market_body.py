@@ -14,8 +14,14 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsepath.matrices.market_header import Header, content, quote, read_line, without_separators
-from sparsepath.matrices.market_plain import Entries, parse_plain
+from sparsepath.matrices.readers.market_header import (
+    Header,
+    content,
+    quote,
+    read_line,
+    without_separators,
+)
+from sparsepath.matrices.readers.market_plain import Entries, parse_plain
 
 CHUNK_CHARACTERS = 2**22
 CHUNKS_AHEAD = 2

@@ -7,11 +7,11 @@ So it gets only text that meets a strict grammar from end to end.
 import io
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsepath.matrices.market_header import Header
+from sparsepath.matrices.readers.market_header import Header
+from sparsepath.system.compiled import compiled
 
 Entries = tuple[list[NDArray[Any]], NDArray[Any]]
 """An array for each index field, and the values."""
@@ -42,7 +42,7 @@ def parse_plain(encoded: bytes, lines: int, header: Header) -> Entries | None:
     return [], found.ravel()
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _is_plain(text: NDArray[np.uint8], index_fields: int, fields: int) -> bool:
     """Whether each line is short whole numbers, then decimals. Every scan stops at a newline."""
 

@@ -10,10 +10,16 @@ from typing import IO
 
 import scipy.sparse as sp
 
-from sparsepath.matrices.containers import MARKET_SUFFIXES, open_packed, read_tar, read_zip, split
-from sparsepath.matrices.market import read_market
-from sparsepath.matrices.matlab import read_mat
-from sparsepath.matrices.npz import read_npz
+from sparsepath.matrices.readers.containers import (
+    MARKET_SUFFIXES,
+    open_packed,
+    read_tar,
+    read_zip,
+    split,
+)
+from sparsepath.matrices.readers.market import read_market
+from sparsepath.matrices.readers.matlab import read_mat
+from sparsepath.matrices.readers.npz import read_npz
 
 _READERS = {".npz": read_npz, ".mat": read_mat}
 _ARCHIVES = {".tar": read_tar, ".zip": read_zip}

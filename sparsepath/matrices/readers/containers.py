@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import scipy.sparse as sp
 
-from sparsepath.matrices.market import read_market
+from sparsepath.matrices.readers.market import read_market
 
 MARKET_SUFFIXES = (".mtx", ".mm")
 

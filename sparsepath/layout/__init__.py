@@ -1,0 +1,1 @@
+"""From a partition to arrays: the one lowering, for both devices."""

@@ -1,0 +1,1 @@
+"""Matrix files, as people and programs write them."""

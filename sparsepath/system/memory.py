@@ -1,0 +1,53 @@
+"""How much memory is free, and arrays that lie well in it."""
+
+import math
+import mmap
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+
+HUGE_PAGE = 2**21
+
+
+def allocate(count: int, dtype: DTypeLike) -> Array:
+    """An uninitialised array on a cache line, and on huge pages if it fills much of one.
+
+    Huge pages keep the hardware prefetcher going and spread an array evenly over the cache's sets.
+    """
+    size = count * np.dtype(dtype).itemsize
+    if size >= HUGE_PAGE // 4 and hasattr(mmap, "MADV_HUGEPAGE"):
+        # NumPy asks for huge pages from 4 MiB on. Pages that are never touched cost nothing.
+        alignment, spare = HUGE_PAGE, 2 * HUGE_PAGE
+    else:
+        alignment, spare = 64, 64
+    memory = np.empty(size + spare, np.uint8)
+    skipped = -memory.ctypes.data % alignment
+    return memory[skipped : skipped + size].view(dtype)
+
+
+def check_memory(needed: int, what: str) -> None:
+    """Raise MemoryError if `needed` bytes are not free now."""
+    if needed < 2**24:  # Asking the system costs more than so small an allocation.
+        return
+    import psutil
+
+    free = min(psutil.virtual_memory().available, _left_in_container())
+    if needed > free:
+        raise MemoryError(
+            f"{what} needs {needed / 2**30:,.1f} GiB of memory and {free / 2**30:,.1f} GiB is free"
+        )
+
+
+def _left_in_container() -> float:
+    """What a container's memory limit leaves this process. The system's figure ignores it."""
+    import psutil
+
+    try:
+        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
+    except (OSError, ValueError):  # There is no such file, or it says "max".
+        return math.inf
+    return limit - psutil.Process().memory_info().rss
