@@ -37,7 +37,10 @@ def tune(
     trials: int | None = None,
     threads: int | None = None,
     dtype: DTypeLike | None = None,
+    vectors: int = 1,
+    tolerance: float = 0.0,
     seed: int = 0,
+    sampler: Any = None,
     transpose: bool = False,
     require: Iterable[str] = (),
     exclude: Iterable[str] = (),
@@ -54,7 +57,10 @@ def tune(
         trials: stop after this many candidates.
         threads: by default the cores that this process may use, capped by OMP_NUM_THREADS.
         dtype: the type to multiply in. By default A's, or float64 for integers.
+        vectors: search for `op @ X` with this many columns, in C order.
+        tolerance: in each row, the values may move by this share of their sum of magnitudes.
         seed: for the search's proposals and the vector that checks them.
+        sampler: the Optuna sampler that chooses parameters. By default TPE, with `seed`.
         transpose: give half of the budget to `op.T`, unless A is symmetric or Hermitian.
         require: names of strategies that every plan must hold.
         exclude: names of strategies that no plan may hold.
@@ -62,7 +68,16 @@ def tune(
         cache: reuse and store plans on disk. `log` or `trials` always searches.
         progress: called with each trial as it ends.
     """
-    options = Options.checked(budget, trials, seed, require, exclude)
+    options = Options.checked(
+        budget,
+        trials,
+        seed,
+        require,
+        exclude,
+        vectors=vectors,
+        tolerance=tolerance,
+        sampler=sampler,
+    )
     backend = _backend(A, device, threads)
     matrix = _matrix(A, dtype)
     name = matrix_name(A) if isinstance(A, str | os.PathLike) else None

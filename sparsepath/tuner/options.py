@@ -7,7 +7,7 @@ import math
 import numbers
 import platform
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import scipy.sparse as sp
@@ -30,6 +30,12 @@ class Options:
     seed: int = 0
     require: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+    vectors: int = 1
+    """The columns of x in the product that is searched for."""
+    tolerance: float = 0.0
+    """The share of a row's sum of magnitudes by which its values may move in all."""
+    sampler: Any = None
+    """An Optuna sampler, or None for TPE."""
     method: str = "guided"
     """For comparison, "optuna" or "random" leave out predictions and neighbours."""
 
@@ -41,6 +47,10 @@ class Options:
         seed: int,
         require: Iterable[str],
         exclude: Iterable[str],
+        *,
+        vectors: int = 1,
+        tolerance: float = 0.0,
+        sampler: Any = None,
     ) -> "Options":
         if trials is not None:
             trials = whole_number("trials", trials, 0)
@@ -49,7 +59,32 @@ class Options:
         if budget is not None and not (isinstance(budget, numbers.Real) and 0 <= budget < math.inf):
             raise ValueError(f"budget must be a number of seconds, 0 or more, not {budget!r}")
         budget = None if budget is None else float(budget)
-        return cls(budget, trials, whole_number("seed", seed, 0), _names(require), _names(exclude))
+        if not (isinstance(tolerance, numbers.Real) and 0 <= float(tolerance) < 1):
+            raise ValueError(
+                f"tolerance must be a number, 0 or more and under 1, not {tolerance!r}"
+            )
+        if sampler is not None:
+            from optuna.samplers import BaseSampler
+
+            if not isinstance(sampler, BaseSampler):
+                raise TypeError(
+                    f"sampler must be an instance of an Optuna sampler, not {sampler!r}"
+                )
+        return cls(
+            budget,
+            trials,
+            whole_number("seed", seed, 0),
+            _names(require),
+            _names(exclude),
+            whole_number("vectors", vectors, 1),
+            float(tolerance),
+            sampler,
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """As a log's header holds them, with the sampler by the name of its class."""
+        plain = {spec.name: getattr(self, spec.name) for spec in fields(self)}
+        return plain | {"sampler": self.sampler and type(self.sampler).__name__}
 
     @property
     def searches(self) -> bool:
@@ -102,5 +137,5 @@ def make_header(matrix: sp.csr_array, name: str | None, device: Device, options:
             "python": platform.python_version(),
             **{library: importlib.metadata.version(library) for library in libraries},
         },
-        options=asdict(options),
+        options=options.to_dict(),
     )

@@ -25,7 +25,7 @@ class Proposer:
         self._guided = options.method == "guided"
         seed = options.seed + 1_000_003 * len(standings.trials)  # A resumed run walks elsewhere.
         self._rng = random.Random(seed)
-        self._walker = Walker(self._space, seed, at_random=options.method == "random")
+        self._walker = Walker(self._space, seed, options.method == "random", options.sampler)
         for trial in standings.ranked[:200]:
             self._walker.tell(trial.plan, standings.believed_seconds(trial.plan))
         self._refused = 0

@@ -83,12 +83,14 @@ class _Recorder(Follower):
 class Walker:
     """An in-memory study that hears of every measured plan, whoever proposed it."""
 
-    def __init__(self, space: Space, seed: int, at_random: bool = False) -> None:
+    def __init__(
+        self, space: Space, seed: int, at_random: bool = False, sampler: Any = None
+    ) -> None:
         self._space = space
         seed %= 2**32
         with quiet_optuna():
             tpe = optuna.samplers.TPESampler(seed=seed, multivariate=True, group=True)
-            sampler = optuna.samplers.RandomSampler(seed) if at_random else tpe
+            sampler = sampler or (optuna.samplers.RandomSampler(seed) if at_random else tpe)
             self._study = optuna.create_study(sampler=sampler)
         self._asked: dict[Plan, optuna.Trial] = {}
 

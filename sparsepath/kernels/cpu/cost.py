@@ -1,0 +1,92 @@
+"""The CPU's cost model, and the plans that a search on it opens with."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from sparsepath.kernels.cost import Wish, Work
+from sparsepath.strategies import (
+    AlternateSweeps,
+    BandRows,
+    BlockNnz,
+    BlockRows,
+    BlockSplit,
+    Context,
+    CpuExecution,
+    NarrowColumns,
+    SortThreads,
+    ThreadRow,
+    ThreadSplit,
+    WarpLanes,
+)
+
+CYCLES = {
+    "gathered": 0.55,  # one number of x
+    "short_loads": 0.6,  # part of a vector of x
+    "full_loads": 1.05,  # a whole vector of x, which nearly always crosses a cache line
+    "broadcasts": 0.35,
+    "value_vectors": 0.65,
+    "lookups": 0.8,  # a dictionary entry from memory
+    "steps": 0.5,
+    "warps": 3.0,
+    "commits": 0.85,  # an addition to a block's sums
+    "row_ends": 8.0,  # of a segmented sum
+    "scattered_rows": 1.8,
+    "rows": 0.15,
+    "blocks": 30.0,
+}
+"""Cycles of one core for each operation, fitted to measured trials."""
+
+CONSTANTS = {
+    **CYCLES,
+    "core_bytes": 40.0,  # that a core reads in a cycle from its own cache
+    "shared_bytes": 32.0,  # from the last cache
+    "memory_bytes": 9.0,
+    "not_hidden": 0.55,  # of computing or transfer, whichever is shorter, behind the other
+    "start": 1500.0,  # cycles until all threads work
+}
+
+
+def cost(work: Work, constants: Mapping[str, float]) -> float:
+    """Cycles from the call to its return."""
+    plan, device, counts = work.plan, work.context.device, work.counts
+    threads = device.threads if (plan.find(CpuExecution) or CpuExecution()).parallel else 1
+    compute = sum(constants[name] * counts[name] for name in CYCLES)
+    if work.traffic <= threads * device.core_cache_bytes:
+        level = "core"
+    else:
+        level = "shared" if work.traffic <= device.last_cache_bytes else "memory"
+    transfer = work.traffic / constants[f"{level}_bytes"]
+    cycles = max(compute, transfer) + constants["not_hidden"] * min(compute, transfer)
+    # Threads take a while to start, and finish up to a block apart.
+    block = cycles / max(1.0, counts["blocks"])
+    lengths, whole_rows = work.context.lengths, plan.names.isdisjoint({"block_split", "thread_nnz"})
+    share = max(1 / threads, whole_rows * lengths.longest / max(lengths.nnz, 1))
+    return cycles * share + (constants["start"] + block / 8) * (threads > 1)
+
+
+def skeletons(context: Context) -> Iterator[Wish]:
+    matrix, device = context.matrix, context.device
+    lengths = matrix.lengths
+    in_memory = matrix.csr_bytes > device.last_cache_bytes
+    execution = CpuExecution(matrix.nnz > 8000, "packed", 8192 if in_memory else 0)
+    outgrows_cores = matrix.csr_bytes > device.threads * device.core_cache_bytes
+    trunk = (execution, AlternateSweeps()) if outgrows_cores else (execution,)
+    # Large blocks sort better, and each thread needs several to share the work evenly.
+    block_nnz = min(32768, matrix.nnz // (8 * device.threads))
+    even = lengths.longest < 16 * lengths.mean
+    rows = max(1, min(1024, int(block_nnz / max(lengths.mean, 1))))
+    block = BlockRows(rows) if even else BlockNnz(max(1, block_nnz))
+    thread = ThreadRow() if lengths.longest <= 96 else ThreadSplit(64)
+    tail = (WarpLanes(16), NarrowColumns(16))
+    yield trunk, [(block, thread, SortThreads(), *tail)]
+    yield trunk, [(block, ThreadRow(), *tail)]
+    if in_memory:
+        yield (
+            (replace(execution, lookahead=64), *trunk[1:]),
+            [(block, thread, SortThreads(), *tail)],
+        )
+    if lengths.longest > matrix.nnz / (2 * device.threads):
+        huge = (BlockSplit(4096), ThreadSplit(256), *tail)
+        short = (block, thread, SortThreads(), *tail)
+        yield (*trunk, BandRows(128, 4096, 32)), [short, short, huge]
+        yield trunk, [huge]
