@@ -1,12 +1,12 @@
 """How much memory is free, and arrays that lie well in it."""
 
-import math
 import mmap
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+
+from sparsepath.system.cgroups import memory_limit
 
 Array = NDArray[Any]
 
@@ -35,19 +35,9 @@ def check_memory(needed: int, what: str) -> None:
         return
     import psutil
 
-    free = min(psutil.virtual_memory().available, _left_in_container())
+    left_in_group = memory_limit() - psutil.Process().memory_info().rss
+    free = max(0, min(psutil.virtual_memory().available, left_in_group))
     if needed > free:
         raise MemoryError(
             f"{what} needs {needed / 2**30:,.1f} GiB of memory and {free / 2**30:,.1f} GiB is free"
         )
-
-
-def _left_in_container() -> float:
-    """What a container's memory limit leaves this process. The system's figure ignores it."""
-    import psutil
-
-    try:
-        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
-    except (OSError, ValueError):  # There is no such file, or it says "max".
-        return math.inf
-    return limit - psutil.Process().memory_info().rss

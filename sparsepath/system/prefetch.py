@@ -1,16 +1,17 @@
 """Prefetching in Numba loops that read `array[indices[i]]`, which the hardware cannot foresee."""
 
+import functools
 from typing import Any
-
-import numba
-from llvmlite import ir
-from numba.core import cgutils
 
 AHEAD = 512
 """How many rounds ahead such a loop prefetches."""
 
 
 def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    import numba
+    from llvmlite import ir
+    from numba.core import cgutils
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data = context.make_array(array)(context, builder, arguments[0]).data
         address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
@@ -22,5 +23,18 @@ def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     return numba.void(array, numba.intp), emit
 
 
-prefetch: Any = numba.extending.intrinsic(_prefetch)
+class _Prefetch:
+    """Becomes an intrinsic when Numba first compiles a call of it."""
+
+    @functools.cached_property
+    def _numba_type_(self) -> Any:
+        from numba.core.registry import cpu_target
+        from numba.extending import intrinsic
+
+        self._intrinsic = intrinsic(_prefetch)  # Numba refers to it weakly.
+        cpu_target.typing_context.refresh()
+        return cpu_target.typing_context.resolve_value_type(self._intrinsic)
+
+
+prefetch: Any = _Prefetch()
 """`prefetch(array, index)` asks for an item of a flat array. No index can fault."""

@@ -6,7 +6,6 @@
 import bisect
 import re
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import IO, Any
@@ -22,6 +21,7 @@ from sparsepath.matrices.readers.market_header import (
     without_separators,
 )
 from sparsepath.matrices.readers.market_plain import Entries, parse_plain
+from sparsepath.system.threads import Task
 
 CHUNK_CHARACTERS = 2**22
 CHUNKS_AHEAD = 2
@@ -65,20 +65,19 @@ def read_body(text: IO[str], header: Header) -> Iterator[Entries]:
         room -= len(values)
 
 
-def _chunks(text: IO[str], header: Header) -> Iterator[tuple[_Chunk, Future[Entries | None]]]:
+def _chunks(text: IO[str], header: Header) -> Iterator[tuple[_Chunk, Task[Entries | None]]]:
     """Each chunk with its plain entries, which are parsed while the next chunks are read."""
     line, started = header.size_line + 1, []
-    with ThreadPoolExecutor(CHUNKS_AHEAD) as pool:
-        while block := text.read(CHUNK_CHARACTERS):
-            block += read_line(text)
-            chunk = _Chunk(block if block.endswith("\n") else f"{block}\n", line)
-            encoded = _with_e_exponents(chunk.text).encode()
-            lines = int(np.count_nonzero(np.frombuffer(encoded, np.uint8) == ord("\n")))
-            started.append((chunk, pool.submit(parse_plain, encoded, lines, header)))
-            line += lines
-            if len(started) > CHUNKS_AHEAD:
-                yield started.pop(0)
-        yield from started
+    while block := text.read(CHUNK_CHARACTERS):
+        block += read_line(text)
+        chunk = _Chunk(block if block.endswith("\n") else f"{block}\n", line)
+        encoded = _with_e_exponents(chunk.text).encode()
+        lines = int(np.count_nonzero(np.frombuffer(encoded, np.uint8) == ord("\n")))
+        started.append((chunk, Task(parse_plain, encoded, lines, header)))
+        line += lines
+        if len(started) > CHUNKS_AHEAD:
+            yield started.pop(0)
+    yield from started
 
 
 def _with_e_exponents(text: str) -> str:
