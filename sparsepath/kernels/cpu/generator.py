@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from sparsepath.kernels import decode
 from sparsepath.kernels.cpu import ir
-from sparsepath.kernels.cpu.ir import I1, I64, Index, Integer, Value
+from sparsepath.kernels.cpu.ir import I1, I64, Index, Value
 from sparsepath.kernels.cpu.kernel import Kernel
 from sparsepath.kernels.cpu.lanes import VectorLanes, Vectors
 from sparsepath.kernels.cpu.mirror import MirrorImage
@@ -15,11 +15,11 @@ from sparsepath.strategies.partition import Shape
 
 
 def band_kernel(layout: Layout, band: BandLayout, variant: Variant) -> Kernel:
-    code = Kernel("run_blocks", layout, variant)
+    code = Kernel(layout, variant)
     size, writer = variant.row_reals, Writer(code)
     capacity = -(-band.most_rows // 1024) * 1024 + SPARE_SUMS
     sums = code.stack_array(code.real, capacity * size, "sums")
-    with code.loop("block", Integer(code, "%first"), Integer(code, "%stop")) as blocks:
+    with code.loop("block", code.first, code.stop) as blocks:
         block = blocks.index
         first, stop = (read(code, band.fields, "block_rows", block + at) for at in (0, 1))
         first_row = read(code, band.fields, "first_row", block)
@@ -54,9 +54,9 @@ def band_kernel(layout: Layout, band: BandLayout, variant: Variant) -> Kernel:
 
 
 def fixup_kernel(layout: Layout, variant: Variant) -> Kernel:
-    code, fields = Kernel("run_blocks", layout, variant), layout.fixup
+    code, fields = Kernel(layout, variant), layout.fixup
     writer = Writer(code)
-    with code.loop("split_row", Integer(code, "%first"), Integer(code, "%stop")) as rows:
+    with code.loop("split_row", code.first, code.stop) as rows:
         first, stop = (read(code, fields, "split_partials", rows.index + at) for at in (0, 1))
         with code.loop("partial", first, stop, carried=[ir.zero(writer.row)]) as loop:
             partial = writer.load_row(code.partials, loop.index)

@@ -1,27 +1,41 @@
 """Compiling IR text to machine code, which is freed with the last object that uses it."""
 
 import functools
+import os
 import weakref
 
 import llvmlite.binding as llvm
 
 from sparsepath.system.device import Device
 
+if hasattr(os, "register_at_fork"):
+    # A fork waits for other threads to leave LLVM, so that the child can compile too.
+    _lock = llvm.ffi.lib._lock._lock
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
 
 @functools.cache
-def _initialise() -> None:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+def _initialise(native: bool) -> None:
+    if native:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
 
 
-def _target_machine(triple: str, cpu: str, features: frozenset[str]) -> llvm.TargetMachine:
-    _initialise()
-    # What a CPU's name implies may be switched off on this machine, as some hypervisors do.
+def _target_machine(
+    triple: str, cpu: str, features: frozenset[str], level: int = 2
+) -> llvm.TargetMachine:
     native = triple == llvm.get_process_triple()
+    _initialise(native)
+    # What a CPU's name implies may be switched off on this machine, as some hypervisors do.
     known = {*features, *(llvm.get_host_cpu_features() if native else ())}
     flags = ",".join(("+" if name in features else "-") + name for name in sorted(known))
     target = llvm.Target.from_triple(triple)
-    return target.create_target_machine(cpu=cpu, features=flags, opt=2, jit=native)
+    return target.create_target_machine(cpu=cpu, features=flags, opt=level, jit=native)
 
 
 def _parse(source: str, triple: str, context: llvm.ContextRef) -> llvm.ModuleRef:
@@ -37,16 +51,22 @@ def _free(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
 
 
 class MachineCode:
-    def __init__(self, source: str, triple: str, cpu: str, features: frozenset[str]) -> None:
-        machine = _target_machine(triple, cpu, features)
+    def __init__(
+        self, source: str, triple: str, cpu: str, features: frozenset[str], level: int = 2
+    ) -> None:
+        """`level` is the effort of code generation, from 0 to 3."""
+        machine = _target_machine(triple, cpu, features, level)
         context = llvm.create_context()  # A context never frees its constants.
         self._engine = llvm.create_mcjit_compiler(_parse(source, triple, context), machine)
         # The garbage collector could otherwise free the context before the engine.
         weakref.finalize(self, _free, self._engine, context).atexit = False
         self._engine.finalize_object()
+        self._addresses: dict[str, int] = {}
 
     def address(self, function: str) -> int:
-        return int(self._engine.get_function_address(function))
+        if function not in self._addresses:
+            self._addresses[function] = self._engine.get_function_address(function)
+        return self._addresses[function]
 
 
 _recent = functools.lru_cache(maxsize=64)(MachineCode)

@@ -3,38 +3,27 @@
 from collections.abc import Sequence
 
 from sparsepath.kernels.cpu import ir
-from sparsepath.kernels.cpu.ir import POINTER, Function, Index, Type, Value
+from sparsepath.kernels.cpu.ir import Index, Type, Value
+from sparsepath.kernels.cpu.tile_function import TileFunction
 from sparsepath.layout.fields import Fields
 from sparsepath.layout.parts import Layout, Variant
 from sparsepath.strategies import CpuExecution
-from sparsepath.system.memory import Array
 
 
-class Kernel(Function):
-    """A function that runs a range of blocks, and the arrays that it expects, in order."""
+class Kernel(TileFunction):
+    """A function that runs a range of a layout's blocks."""
 
-    def __init__(self, name: str, layout: Layout, variant: Variant) -> None:
-        super().__init__(f"void @{name}(ptr %arrays, ptr %call, i64 %first, i64 %stop)")
+    def __init__(self, layout: Layout, variant: Variant) -> None:
+        super().__init__(variant.dtype, layout.device)
         self.layout, self.variant = layout, variant
         self.execution = layout.plan.find(CpuExecution) or CpuExecution()
-        self.real = ir.type_of(variant.real)
-        self.register = layout.device.vector_lanes(variant.real.itemsize)
         self.has_masks = "avx512f" in layout.device.features
-        self.arrays: list[Array] = []
-        self._pointers: dict[str, Value] = {}
-        self.x, self.y, self.partials = (
-            self.load(POINTER, Value(POINTER, "%call"), at) for at in range(3)
-        )
+        self.x, self.y, self.partials = map(self.argument, ("x", "y", "scratch"))
 
     def array(self, fields: Fields, name: str) -> tuple[Value, Type]:
         """An array's address and the type of its elements."""
-        array, label = fields.arrays[name], f"{fields.prefix}_{name}"
-        if label not in self._pointers:
-            place = f"getelementptr ptr, ptr %arrays, i64 {len(self.arrays)}"
-            self.at_entry(POINTER, place, f"{label}.at")
-            self._pointers[label] = self.at_entry(POINTER, f"load ptr, ptr %{label}.at", label)
-            self.arrays.append(array)
-        return self._pointers[label], ir.type_of(array.dtype)
+        array = fields.arrays[name]
+        return self.bind(f"{fields.prefix}_{name}", array), ir.type_of(array.dtype)
 
     def element(self, fields: Fields, name: str, index: Index) -> Index:
         pointer, type = self.array(fields, name)
@@ -57,17 +46,6 @@ class Kernel(Function):
     def choose(self, index: Index, edge: int, below: Index, otherwise: Index) -> Index:
         choices = ir.as_value(below), ir.as_value(otherwise)
         return self.integer(self.select(self.less(index, edge), *choices))
-
-    def accumulate(self, addend: Value, pointer: Value, index: Index = 0) -> None:
-        address = self.address(pointer, self.real, index)
-        self.store(self.binary("fadd", addend, self.load(addend.type, address)), address)
-
-    def add_times_i(self, addend: Value, vector: Value, sign: float = 1.0) -> Value:
-        """`addend + sign * i * vector`, on vectors of real and imaginary parts side by side."""
-        width = vector.type.width
-        swapped = self.shuffle(vector, [at ^ 1 for at in range(width)])
-        signs = ir.constants(self.real.element, [-sign, sign] * (width // 2))
-        return self.multiply_add(swapped, signs, addend)
 
     def chunks(self, count: int) -> list[range]:
         """`count` numbers as registers."""

@@ -1,28 +1,14 @@
-"""From a layout to a callable: compile the kernels, and share their blocks out as tiles."""
-
-from typing import Any
+"""From a layout to a program: generate the kernels, and share their blocks out as tiles."""
 
 import numpy as np
 
 from sparsepath.kernels.backend import Run
 from sparsepath.kernels.cpu.generator import band_kernel, fixup_kernel
-from sparsepath.kernels.cpu.jit import compile_source
 from sparsepath.kernels.cpu.kernel import Kernel
-from sparsepath.kernels.cpu.runtime import runtime
+from sparsepath.kernels.cpu.phases import Phase, Program, tile_cost
 from sparsepath.layout.parts import Layout, Variant
 from sparsepath.strategies import AlternateSweeps, CpuExecution
 from sparsepath.strategies.partition import offsets
-from sparsepath.system.memory import Array
-
-TILES_PER_THREAD = 48
-LEAST_TILE_COST = 1500
-"""In the units of `BandLayout.block_costs`, about cycles. Claiming a tile takes some fifty."""
-
-
-class Program(np.ndarray):
-    """The `%Program` of runtime.ll. It owns everything that it points at."""
-
-    owned: list[Any]
 
 
 def kernels(layout: Layout, variant: Variant) -> list[Kernel]:
@@ -31,54 +17,32 @@ def kernels(layout: Layout, variant: Variant) -> list[Kernel]:
     return [band_kernel(layout, band, variant) for band in layout.bands] + fixup
 
 
+def layout_program(layout: Layout, variant: Variant) -> Program:
+    """A phase for all bands, and one that adds up the partial sums of rows that blocks share."""
+    phases = [_band_phase(layout, variant)]
+    if layout.split_rows:
+        phases.append(Phase.single(fixup_kernel(layout, variant).routine(), layout.split_rows))
+    return Program(
+        phases,
+        layout.device,
+        variant.dtype,
+        x_length=layout.columns * variant.vectors,
+        y_length=layout.rows * variant.vectors,
+        scratch_bytes=layout.partials * variant.vectors * variant.dtype.itemsize,
+        alternates=layout.plan.find(AlternateSweeps) is not None,
+    )
+
+
 def compile_layout(layout: Layout, variant: Variant) -> Run:
-    owned: list[Any] = []
+    return layout_program(layout, variant).compile()
 
-    def address(array: Array) -> int:
-        owned.append(array)
-        return int(array.ctypes.data)
 
-    functions = np.zeros((len(layout.bands) + 1, 2), np.int64)
-    for at, kernel in enumerate(kernels(layout, variant)):
-        code = compile_source(kernel.text(), layout.device)
-        owned.append(code)
-        arrays = np.array([address(array) for array in kernel.arrays], np.int64)
-        functions[at] = code.address("run_blocks"), address(arrays)
-
+def _band_phase(layout: Layout, variant: Variant) -> Phase:
+    """Tiles of all bands are ordered by their rows, so two cores seldom write one line of y."""
     parallel = (layout.plan.find(CpuExecution) or CpuExecution()).parallel
-    tiles, shares = _schedule(layout, layout.device.threads if parallel else 1)
-    threads = len(shares) - 1
-    fixup = np.append(functions[-1], (0, layout.split_rows))
-    dtype = np.dtype(variant.dtype.name)
-    scalars = (float, complex) if variant.is_complex else (float,)
-    owned += [dtype, scalars]
-    program = np.array(
-        [
-            *map(id, (np.ndarray, dtype, scalars)),
-            layout.columns * variant.vectors,
-            layout.rows * variant.vectors,
-            dtype.itemsize,
-            address(np.ascontiguousarray(np.hstack([functions[tiles[:, 0]], tiles[:, 1:]]))),
-            address(np.append(shares[1:] << 32 | shares[:-1], len(tiles) << 32)),
-            threads,
-            layout.partials * variant.vectors * dtype.itemsize,
-            address(fixup) if layout.split_rows else 0,
-            layout.plan.find(AlternateSweeps) is not None,
-            0,
-        ],
-        np.int64,
-    ).view(Program)
-    program.owned = owned
-    return runtime().entry_point(program, threads)
-
-
-def _schedule(layout: Layout, threads: int) -> tuple[Array, Array]:
-    """Tiles as (band, first block, stop), and the boundaries of each thread's share of them.
-
-    Tiles of all bands are ordered by their rows, so that two cores seldom write one line of y.
-    """
+    threads = layout.device.threads if parallel else 1
     total = sum(band.block_costs.sum() for band in layout.bands)
-    size = max(LEAST_TILE_COST, total / (threads * TILES_PER_THREAD))
+    size = tile_cost(total, threads)
     found = [np.zeros((5, 0))]
     for at, band in enumerate(layout.bands):
         spent = offsets(band.block_costs.astype(np.int64))
@@ -90,7 +54,5 @@ def _schedule(layout: Layout, threads: int) -> tuple[Array, Array]:
         found.append(np.array([np.full(len(first), at), first, stop, positions, costs]))
     table = np.hstack(found).astype(np.int64)
     table = table[:, np.argsort(table[3], kind="stable")]
-    threads = max(1, min(threads, table.shape[1], int(total // (2 * LEAST_TILE_COST))))
-    middles = offsets(table[4])[:-1] + table[4] / 2
-    shares = np.searchsorted(middles, np.linspace(0, table[4].sum(), threads + 1))
-    return table[:3].T, shares.astype(np.int64)
+    routines = [band_kernel(layout, band, variant).routine() for band in layout.bands]
+    return Phase.balanced(routines, table[:3].T, table[4], threads, positions=table[3])

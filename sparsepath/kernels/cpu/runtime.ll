@@ -1,40 +1,17 @@
-; The thread pool, and the entry point that Python calls. runtime.py fills in the $$names.
+; The thread pool, and the entry point that Python calls.
 ;
-; Each thread has a seat with a share of the tiles. It claims its own from one end, then those of
-; other seats from their far end. The caller works too, and takes back a job that a worker has not
-; started, so nobody waits for a thread that has no core.
-
-%Call = type { ptr, ptr, ptr, double, double, double, double } ; x, y, partials, alpha, beta
-%Tile = type { ptr, ptr, i64, i64 }                            ; function, arrays, first, stop
-
-; state, unclaimed tiles (stop << 32 | first), tiles, threads, backwards, call, lock
-%Seat = type { i64, i64, ptr, i32, i32, %Call, ptr, [20 x i64] }
-
-; array type, dtype, scalar types, x length, y length, item size, tiles, shares, threads,
-; bytes of partial sums, fix-up tile, whether sweeps alternate, direction of the next sweep
-%Program = type { ptr, ptr, ptr, i64, i64, i64, ptr, ptr, i64, i64, ptr, i64, i64 }
-
-; NumPy's PyArrayObject: header, data, ndim, shape, strides, base, dtype, flags
-%Array = type { [$object_header x i8], ptr, i32, ptr, ptr, ptr, ptr, i32 }
-
-; A seat's states: 0 idle, 1 job posted, 2 running, 3 asleep. Seat 0 belongs to whichever caller
-; holds the pool, and its state is 1 while one does.
-
-define internal void @run_tile(ptr %tiles, i64 %index, ptr %call) {
-  %at = getelementptr %Tile, ptr %tiles, i64 %index
-  %tile = load %Tile, ptr %at
-  %function = extractvalue %Tile %tile, 0
-  %arrays = extractvalue %Tile %tile, 1
-  %first = extractvalue %Tile %tile, 2
-  %stop = extractvalue %Tile %tile, 3
-  call void %function(ptr %arrays, ptr %call, i64 %first, i64 %stop)
-  ret void
-}
+; Each thread has a seat with a share of a phase's tiles. It claims its own from one end, then those
+; of other seats from their far end. The caller works too, and takes back a job that a worker has
+; not started, so nobody waits for a thread that has no core. A phase starts when the last has ended.
+;
+; runtime.py fills in the $$names, and expands these forms for the structures of structures.py:
+;   %value = get Seat.tiles %seat        set Seat.tiles %seat, %value
+;   %address = field Seat.call %seat     %seat = item Seat %seats, %index
 
 ; Run the unclaimed tiles of one seat, from the back or from the front.
-define internal void @drain(ptr %seat, i1 %from_back, ptr %tiles, ptr %call) {
+define internal void @drain(ptr %seat, i1 %from_back, ptr %tiles, ptr %call) nounwind {
 entry:
-  %unclaimed = getelementptr %Seat, ptr %seat, i64 0, i32 1
+  %unclaimed = field Seat.unclaimed %seat
   %claim = select i1 %from_back, i64 -4294967296, i64 1
   br label %look
 look:
@@ -51,30 +28,33 @@ take:
 run:
   %last = sub i64 %stop, 1
   %index = select i1 %from_back, i64 %last, i64 %first
-  call void @run_tile(ptr %tiles, i64 %index, ptr %call)
+  %tile = item Tile %tiles, %index
+  %function = get Tile.function %tile
+  %arrays = get Tile.arrays %tile
+  %from = get Tile.first %tile
+  %to = get Tile.stop %tile
+  call void %function(ptr %arrays, ptr %call, i64 %from, i64 %to)
   br label %look
 done:
   ret void
 }
 
-define internal void @work(ptr %seats, i64 %me) {
+define internal void @work(ptr %mine) nounwind {
 entry:
-  %mine = getelementptr %Seat, ptr %seats, i64 %me
-  %tiles.at = getelementptr %Seat, ptr %mine, i64 0, i32 2
-  %tiles = load ptr, ptr %tiles.at
-  %threads.at = getelementptr %Seat, ptr %mine, i64 0, i32 3
-  %threads.32 = load i32, ptr %threads.at
+  %me = get Seat.number %mine
+  %tiles = get Seat.tiles %mine
+  %threads.32 = get Seat.threads %mine
   %threads = zext i32 %threads.32 to i64
-  %backwards.at = getelementptr %Seat, ptr %mine, i64 0, i32 4
-  %backwards.32 = load i32, ptr %backwards.at
+  %backwards.32 = get Seat.backwards %mine
   %backwards = icmp ne i32 %backwards.32, 0
-  %call = getelementptr %Seat, ptr %mine, i64 0, i32 5
+  %call = field Seat.call %mine
   br label %visit
 visit:
   %distance = phi i64 [0, %entry], [%farther, %visit]
   %sum = add i64 %me, %distance
   %other = urem i64 %sum, %threads
-  %seat = getelementptr %Seat, ptr %seats, i64 %other
+  %offset = sub i64 %other, %me
+  %seat = item Seat %mine, %offset
   %stealing = icmp ne i64 %distance, 0
   %from_back = xor i1 %backwards, %stealing
   call void @drain(ptr %seat, i1 %from_back, ptr %tiles, ptr %call)
@@ -86,7 +66,7 @@ done:
 }
 
 ; Wait a moment: at first on the core, later giving it to whoever else wants it.
-define internal void @relax(i64 %waited) {
+define internal void @relax(i64 %waited) nounwind {
   %early = icmp ult i64 %waited, $spins
   br i1 %early, label %spin, label %yield
 spin:
@@ -97,287 +77,491 @@ yield:
   ret void
 }
 
-; The argument points at the seats and at this worker's number.
-define void @worker(ptr %argument) {
+; Do the jobs that are posted at a seat. Only a borrowed thread is ever dismissed.
+define void @serve(ptr %seat) nounwind {
 entry:
-  %start = load { ptr, i64 }, ptr %argument
-  %seats = extractvalue { ptr, i64 } %start, 0
-  %me = extractvalue { ptr, i64 } %start, 1
-  %seat = getelementptr %Seat, ptr %seats, i64 %me
-  %lock.at = getelementptr %Seat, ptr %seat, i64 0, i32 6
-  %lock = load ptr, ptr %lock.at
+  %state.at = field Seat.state %seat
+  %lock = get Seat.lock %seat
+  %borrowed = icmp eq ptr %lock, null
   br label %look
 look:
-  %waited = phi i64 [0, %entry], [0, %start_job], [0, %run], [%longer, %wait], [0, %doze], [0, %sleep]
-  %state = load atomic i64, ptr %seat monotonic, align 8
-  %posted = icmp eq i64 %state, 1
-  br i1 %posted, label %start_job, label %wait
-start_job:
-  %begin = cmpxchg ptr %seat, i64 1, i64 2 acquire monotonic
+  %waited = phi i64 [0, %entry], [0, %start], [0, %run], [%longer, %wait], [0, %doze], [0, %sleep]
+  %state = load atomic i64, ptr %state.at monotonic, align 8
+  switch i64 %state, label %wait [i64 $posted, label %start
+                                  i64 $dismissed, label %leave]
+start:
+  %begin = cmpxchg ptr %state.at, i64 $posted, i64 $running acquire monotonic
   %began = extractvalue { i64, i1 } %begin, 1
   br i1 %began, label %run, label %look
 run:
-  call void @work(ptr %seats, i64 %me)
-  store atomic i64 0, ptr %seat release, align 8
+  call void @work(ptr %seat)
+  store atomic i64 $idle, ptr %state.at release, align 8
   br label %look
 wait:
   call void @relax(i64 %waited)
   %longer = add i64 %waited, 1
   %patient = icmp ult i64 %longer, $patience
-  br i1 %patient, label %look, label %doze
+  %stays = or i1 %patient, %borrowed
+  br i1 %stays, label %look, label %doze
 doze:
-  %drop = cmpxchg ptr %seat, i64 0, i64 3 monotonic monotonic
-  %asleep = extractvalue { i64, i1 } %drop, 1
-  br i1 %asleep, label %sleep, label %look
+  %drop = cmpxchg ptr %state.at, i64 $idle, i64 $asleep monotonic monotonic
+  %dropped = extractvalue { i64, i1 } %drop, 1
+  br i1 %dropped, label %sleep, label %look
 sleep:
   call i32 @PyThread_acquire_lock(ptr %lock, i32 1)
   br label %look
-}
-
-define internal void @run_in_pool(ptr %seats, ptr %program, ptr %call, i1 %backwards) {
-entry:
-  %fields = load %Program, ptr %program
-  %tiles = extractvalue %Program %fields, 6
-  %shares = extractvalue %Program %fields, 7
-  %threads = extractvalue %Program %fields, 8
-  %threads.32 = trunc i64 %threads to i32
-  %backwards.32 = zext i1 %backwards to i32
-  %arguments = load %Call, ptr %call
-  br label %post
-post:
-  %index = phi i64 [0, %entry], [%next, %posted]
-  %seat = getelementptr %Seat, ptr %seats, i64 %index
-  %share.at = getelementptr i64, ptr %shares, i64 %index
-  %share = load i64, ptr %share.at
-  %call.at = getelementptr %Seat, ptr %seat, i64 0, i32 5
-  store %Call %arguments, ptr %call.at
-  %tiles.at = getelementptr %Seat, ptr %seat, i64 0, i32 2
-  store ptr %tiles, ptr %tiles.at
-  %threads.at = getelementptr %Seat, ptr %seat, i64 0, i32 3
-  store i32 %threads.32, ptr %threads.at
-  %backwards.at = getelementptr %Seat, ptr %seat, i64 0, i32 4
-  store i32 %backwards.32, ptr %backwards.at
-  %unclaimed = getelementptr %Seat, ptr %seat, i64 0, i32 1
-  store atomic i64 %share, ptr %unclaimed monotonic, align 8
-  %was = atomicrmw xchg ptr %seat, i64 1 release
-  %slept = icmp eq i64 %was, 3
-  br i1 %slept, label %wake, label %posted
-wake:
-  %lock.at = getelementptr %Seat, ptr %seat, i64 0, i32 6
-  %lock = load ptr, ptr %lock.at
-  call void @PyThread_release_lock(ptr %lock)
-  br label %posted
-posted:
-  %next = add i64 %index, 1
-  %more = icmp ult i64 %next, %threads
-  br i1 %more, label %post, label %join_in
-join_in:
-  call void @work(ptr %seats, i64 0)
-  br label %collect
-collect:
-  %worker = phi i64 [1, %join_in], [%worker, %wait], [%next_worker, %collected]
-  %waited = phi i64 [0, %join_in], [%longer, %wait], [0, %collected]
-  %their_seat = getelementptr %Seat, ptr %seats, i64 %worker
-  %state = load atomic i64, ptr %their_seat acquire, align 8
-  switch i64 %state, label %collected [i64 1, label %take_back
-                                       i64 2, label %wait]
-take_back:
-  %cancel = cmpxchg ptr %their_seat, i64 1, i64 0 acquire acquire
-  %cancelled = extractvalue { i64, i1 } %cancel, 1
-  br i1 %cancelled, label %collected, label %wait
-wait:
-  call void @relax(i64 %waited)
-  %longer = add i64 %waited, 1
-  br label %collect
-collected:
-  %next_worker = add i64 %worker, 1
-  %others = icmp ult i64 %next_worker, %threads
-  br i1 %others, label %collect, label %done
-done:
-  store atomic i64 0, ptr %seats release, align 8
+leave:
+  store atomic i64 $idle, ptr %state.at monotonic, align 8
   ret void
 }
 
-; While another caller holds the pool, this one runs every tile itself, to the same bits.
-define internal void @run(ptr %seats, ptr %program, ptr %call, i1 %backwards) {
+; Write one thread's job. A phase that writes to scratch memory stores its plain result there.
+define internal void @describe_job(ptr %seat, i64 %number, ptr %program, ptr %phase, ptr %call,
+                                   i64 %first, i64 %stop) nounwind {
 entry:
-  %own_seat = alloca %Seat
-  %fields = load %Program, ptr %program
-  %threads = extractvalue %Program %fields, 8
-  %parallel = icmp ugt i64 %threads, 1
-  br i1 %parallel, label %ask, label %alone
-ask:
-  %hold = cmpxchg ptr %seats, i64 0, i64 1 acquire monotonic
-  %held = extractvalue { i64, i1 } %hold, 1
-  br i1 %held, label %together, label %alone
-together:
-  call void @run_in_pool(ptr %seats, ptr %program, ptr %call, i1 %backwards)
-  br label %fix_up
-alone:
-  %tiles = extractvalue %Program %fields, 6
-  %shares = extractvalue %Program %fields, 7
-  %all.at = getelementptr i64, ptr %shares, i64 %threads
-  %all = load i64, ptr %all.at
-  %unclaimed = getelementptr %Seat, ptr %own_seat, i64 0, i32 1
-  store i64 %all, ptr %unclaimed
-  call void @drain(ptr %own_seat, i1 %backwards, ptr %tiles, ptr %call)
-  br label %fix_up
-fix_up:
-  %fixup = extractvalue %Program %fields, 10
-  %shared_rows = icmp ne ptr %fixup, null
-  br i1 %shared_rows, label %add_partials, label %done
-add_partials:
-  call void @run_tile(ptr %fixup, i64 0, ptr %call)
+  %job = field Seat.call %seat
+  %arguments = load [$call_words x i64], ptr %call
+  store [$call_words x i64] %arguments, ptr %job
+  %scratch = get Call.scratch %call
+  %scratch_bytes = get Program.scratch_bytes %program
+  %workspace_bytes = get Program.workspace_bytes %program
+  %earlier = mul i64 %number, %workspace_bytes
+  %offset = add i64 %scratch_bytes, %earlier
+  %workspace = getelementptr i8, ptr %scratch, i64 %offset
+  set Call.workspace %job, %workspace
+  %high = shl i64 %stop, 32
+  %range = or i64 %high, %first
+  %unclaimed = field Seat.unclaimed %seat
+  store atomic i64 %range, ptr %unclaimed release, align 8
+  %x_offset = get Phase.x_offset %phase
+  %reads_scratch = icmp sge i64 %x_offset, 0
+  br i1 %reads_scratch, label %replace_x, label %check_y
+replace_x:
+  %x = getelementptr i8, ptr %scratch, i64 %x_offset
+  set Call.x %job, %x
+  br label %check_y
+check_y:
+  %y_offset = get Phase.y_offset %phase
+  %writes_scratch = icmp sge i64 %y_offset, 0
+  br i1 %writes_scratch, label %replace_y, label %done
+replace_y:
+  %y = getelementptr i8, ptr %scratch, i64 %y_offset
+  set Call.y %job, %y
+  set Call.alpha_real %job, 1.0
+  set Call.alpha_imag %job, 0.0
+  set Call.beta_real %job, 0.0
+  set Call.beta_imag %job, 0.0
   br label %done
 done:
   ret void
 }
 
-; The data of a one-dimensional ndarray of the program's dtype with these flags, else null.
-define internal ptr @vector_data(ptr %program, ptr %object, i64 %length, i32 %wanted) {
+; Give each thread of a phase its share, and wake it if it sleeps.
+define internal void @post(ptr %seats, ptr %program, ptr %phase, ptr %call, i64 %backwards) nounwind {
 entry:
-  %fields = load %Program, ptr %program
-  %array_type = extractvalue %Program %fields, 0
-  %type.at = getelementptr i8, ptr %object, i64 $type_offset
-  %type = load ptr, ptr %type.at
+  %tiles = get Phase.tiles %phase
+  %shares = get Phase.shares %phase
+  %threads = get Phase.threads %phase
+  %threads.32 = trunc i64 %threads to i32
+  %backwards.32 = trunc i64 %backwards to i32
+  br label %post
+post:
+  %number = phi i64 [0, %entry], [%next, %posted]
+  %first = phi i64 [0, %entry], [%stop, %posted]
+  %next = add i64 %number, 1
+  %stop.at = getelementptr i64, ptr %shares, i64 %next
+  %stop = load i64, ptr %stop.at
+  %seat = item Seat %seats, %number
+  set Seat.tiles %seat, %tiles
+  set Seat.threads %seat, %threads.32
+  set Seat.backwards %seat, %backwards.32
+  call void @describe_job(ptr %seat, i64 %number, ptr %program, ptr %phase, ptr %call,
+                          i64 %first, i64 %stop)
+  %is_caller = icmp eq i64 %number, 0
+  br i1 %is_caller, label %posted, label %tell
+tell:
+  %state.at = field Seat.state %seat
+  %was = atomicrmw xchg ptr %state.at, i64 $posted release
+  %slept = icmp eq i64 %was, $asleep
+  br i1 %slept, label %wake, label %posted
+wake:
+  %lock = get Seat.lock %seat
+  call void @PyThread_release_lock(ptr %lock)
+  br label %posted
+posted:
+  %more = icmp ult i64 %next, %threads
+  br i1 %more, label %post, label %done
+done:
+  ret void
+}
+
+; The barrier after a phase: wait for the workers that have started, and take back the other jobs.
+define internal void @collect(ptr %seats, i64 %threads) nounwind {
+entry:
+  br label %look
+look:
+  %number = phi i64 [1, %entry], [%number, %wait], [%next, %collected]
+  %waited = phi i64 [0, %entry], [%longer, %wait], [0, %collected]
+  %seat = item Seat %seats, %number
+  %state.at = field Seat.state %seat
+  %state = load atomic i64, ptr %state.at acquire, align 8
+  switch i64 %state, label %collected [i64 $posted, label %take_back
+                                       i64 $running, label %wait]
+take_back:
+  %cancel = cmpxchg ptr %state.at, i64 $posted, i64 $idle acquire acquire
+  %cancelled = extractvalue { i64, i1 } %cancel, 1
+  br i1 %cancelled, label %collected, label %wait
+wait:
+  call void @relax(i64 %waited)
+  %longer = add i64 %waited, 1
+  br label %look
+collected:
+  %next = add i64 %number, 1
+  %more = icmp ult i64 %next, %threads
+  br i1 %more, label %look, label %done
+done:
+  ret void
+}
+
+; Nanoseconds of the monotonic clock. Without a pool, nothing is timed.
+define internal i64 @now(ptr %pool) nounwind {
+  %time = alloca [2 x i64]
+  %untimed = icmp eq ptr %pool, null
+  br i1 %untimed, label %skip, label %read
+skip:
+  ret i64 0
+read:
+  %read_clock = get Pool.read_clock %pool
+  call i32 %read_clock(i32 $monotonic, ptr %time)
+  %seconds = load i64, ptr %time
+  %rest.at = getelementptr i64, ptr %time, i64 1
+  %rest = load i64, ptr %rest.at
+  %whole = mul i64 %seconds, 1000000000
+  %nanoseconds = add i64 %whole, %rest
+  ret i64 %nanoseconds
+}
+
+; Without seats, the caller runs every tile itself, to the same bits.
+; The result is the time that it spent waiting for other threads, if %timed is the pool.
+define internal i64 @run_phases(ptr %seats, ptr %program, ptr %call, i64 %backwards, ptr %timed) nounwind {
+entry:
+  %own_seat = alloca [$seat_bytes x i8], align 8
+  %phases = get Program.phases %program
+  %count = get Program.phase_count %program
+  %seated = icmp ne ptr %seats, null
+  br label %begin
+begin:
+  %index = phi i64 [0, %entry], [%next, %end]
+  %waited = phi i64 [0, %entry], [%waited_now, %end]
+  %phase = item Phase %phases, %index
+  %threads = get Phase.threads %phase
+  %parallel = icmp ugt i64 %threads, 1
+  %shared = and i1 %seated, %parallel
+  br i1 %shared, label %together, label %alone
+together:
+  call void @post(ptr %seats, ptr %program, ptr %phase, ptr %call, i64 %backwards)
+  call void @work(ptr %seats)
+  %finished = call i64 @now(ptr %timed)
+  call void @collect(ptr %seats, i64 %threads)
+  %collected = call i64 @now(ptr %timed)
+  %wait = sub i64 %collected, %finished
+  br label %end
+alone:
+  %tiles = get Phase.tiles %phase
+  %all = get Phase.tile_count %phase
+  call void @describe_job(ptr %own_seat, i64 0, ptr %program, ptr %phase, ptr %call, i64 0, i64 %all)
+  %job = field Seat.call %own_seat
+  %from_back = icmp ne i64 %backwards, 0
+  call void @drain(ptr %own_seat, i1 %from_back, ptr %tiles, ptr %job)
+  br label %end
+end:
+  %more_waiting = phi i64 [%wait, %together], [0, %alone]
+  %waited_now = add i64 %waited, %more_waiting
+  %next = add i64 %index, 1
+  %more = icmp ult i64 %next, %count
+  br i1 %more, label %begin, label %done
+done:
+  ret i64 %waited_now
+}
+
+; OpenBLAS calls this with each borrowed seat. The first is the caller's.
+define internal void @run_borrowed(ptr %seat) nounwind {
+entry:
+  %number = get Seat.number %seat
+  %is_caller = icmp eq i64 %number, 0
+  br i1 %is_caller, label %lead, label %follow
+follow:
+  call void @serve(ptr %seat)
+  ret void
+lead:
+  %pool = get Seat.pool %seat
+  %program = get Pool.program %pool
+  %call = get Pool.call %pool
+  %backwards = get Pool.backwards %pool
+  %threads = get Program.threads %program
+  %start = call i64 @now(ptr %pool)
+  %waited = call i64 @run_phases(ptr %seat, ptr %program, ptr %call, i64 %backwards, ptr %pool)
+  br label %dismiss
+dismiss:
+  %index = phi i64 [1, %lead], [%next, %dismiss]
+  %other = item Seat %seat, %index
+  %state.at = field Seat.state %other
+  store atomic i64 $dismissed, ptr %state.at monotonic, align 8
+  %next = add i64 %index, 1
+  %more = icmp ult i64 %next, %threads
+  br i1 %more, label %dismiss, label %done
+done:
+  %end = call i64 @now(ptr %pool)
+  %spent = sub i64 %end, %start
+  %worked = sub i64 %spent, %waited
+  %before = get Pool.working_time %pool
+  %after = add i64 %before, %worked
+  set Pool.working_time %pool, %after
+  ret void
+}
+
+; OpenBLAS calls this with each borrowed seat, to tell us its threads.
+define void @roll_call(ptr %seat) nounwind {
+  %thread = call i64 @PyThread_get_thread_ident()
+  set Seat.thread %seat, %thread
+  ret void
+}
+
+; Run a program without the GIL: on borrowed threads, on our own, or alone while the pool is held.
+define internal void @run(ptr %program, ptr %call, i64 %backwards) nounwind {
+entry:
+  %pool = get Program.pool %program
+  %state.at = field Pool.state %pool
+  %threads = get Program.threads %program
+  %parallel = icmp ugt i64 %threads, 1
+  br i1 %parallel, label %ask, label %alone
+ask:
+  %lender = get Pool.lender %pool
+  %lender_threads = get Pool.lender_threads %pool
+  %may_borrow = get Program.may_borrow %program
+  %wanted = icmp ne i64 %may_borrow, 0
+  %offered = icmp ule i64 %threads, %lender_threads
+  %borrows = and i1 %wanted, %offered
+  %state = select i1 %borrows, i64 $borrowing, i64 $running
+  %hold = cmpxchg ptr %state.at, i64 $idle, i64 %state acquire monotonic
+  %held = extractvalue { i64, i1 } %hold, 1
+  br i1 %held, label %together, label %alone
+alone:
+  %python = call ptr @PyEval_SaveThread()
+  call i64 @run_phases(ptr null, ptr %program, ptr %call, i64 %backwards, ptr null)
+  call void @PyEval_RestoreThread(ptr %python)
+  ret void
+together:
+  %interpreter = call ptr @PyEval_SaveThread()
+  br i1 %borrows, label %borrow, label %own
+own:
+  %seats = get Pool.seats %pool
+  call i64 @run_phases(ptr %seats, ptr %program, ptr %call, i64 %backwards, ptr null)
+  br label %release
+borrow:
+  set Pool.program %pool, %program
+  set Pool.call %pool, %call
+  set Pool.backwards %pool, %backwards
+  %borrowed_seats = get Pool.borrowed_seats %pool
+  %threads.32 = trunc i64 %threads to i32
+  %start = call i64 @now(ptr %pool)
+  call i32 %lender(i32 %threads.32, ptr @run_borrowed, ptr %borrowed_seats, i32 $seat_bytes)
+  %end = call i64 @now(ptr %pool)
+  %spent = sub i64 %end, %start
+  %before = get Pool.borrowed_time %pool
+  %after = add i64 %before, %spent
+  set Pool.borrowed_time %pool, %after
+  br label %release
+release:
+  store atomic i64 $idle, ptr %state.at release, align 8
+  call void @PyEval_RestoreThread(ptr %interpreter)
+  ret void
+}
+
+; Call Python's review if workers are missing, or if it is due. False means that it raised.
+define internal i1 @review(ptr %program) nounwind {
+entry:
+  %pool = get Program.pool %program
+  %threads = get Program.threads %program
+  %started = get Pool.threads %pool
+  %missing = icmp ugt i64 %threads, %started
+  br i1 %missing, label %call, label %large
+large:
+  %may_borrow = get Program.may_borrow %program
+  %wanted = icmp ne i64 %may_borrow, 0
+  br i1 %wanted, label %time, label %done
+time:
+  %now = call i64 @now(ptr %pool)
+  %next_review = get Pool.next_review %pool
+  %due = icmp sge i64 %now, %next_review
+  br i1 %due, label %call, label %done
+call:
+  %review = get Pool.review %pool
+  %number = call ptr @PyLong_FromLongLong(i64 %threads)
+  %result = call ptr @PyObject_CallOneArg(ptr %review, ptr %number)
+  call void @Py_DecRef(ptr %number)
+  call void @Py_DecRef(ptr %result)
+  %returned = icmp ne ptr %result, null
+  ret i1 %returned
+done:
+  ret i1 true
+}
+
+; The length of a one-dimensional ndarray of the program's dtype with these flags, else -1.
+define internal i64 @vector_length(ptr %program, ptr %object, i32 %wanted, i1 %or_subclass) nounwind {
+entry:
+  %array_type = get Program.array_type %program
+  %type = get Object.type %object
   %is_array = icmp eq ptr %type, %array_type
-  br i1 %is_array, label %describe, label %refuse
+  br i1 %is_array, label %describe, label %subclass
+subclass:
+  %found = call i32 @PyType_IsSubtype(ptr %type, ptr %array_type)
+  %is_subclass = icmp ne i32 %found, 0
+  %accepted = and i1 %is_subclass, %or_subclass
+  br i1 %accepted, label %describe, label %refuse
 describe:
-  %ndim.at = getelementptr %Array, ptr %object, i64 0, i32 2
-  %ndim = load i32, ptr %ndim.at
+  %ndim = get Array.ndim %object
   %is_vector = icmp eq i32 %ndim, 1
-  %dtype.at = getelementptr %Array, ptr %object, i64 0, i32 6
-  %dtype = load ptr, ptr %dtype.at
-  %program_dtype = extractvalue %Program %fields, 1
+  %dtype = get Array.dtype %object
+  %program_dtype = get Program.dtype %program
   %same_dtype = icmp eq ptr %dtype, %program_dtype
-  %flags.at = getelementptr %Array, ptr %object, i64 0, i32 7
-  %flags = load i32, ptr %flags.at
+  %flags = get Array.flags %object
   %present = and i32 %flags, %wanted
   %has_flags = icmp eq i32 %present, %wanted
   %typed = and i1 %is_vector, %same_dtype
   %usable = and i1 %typed, %has_flags
   br i1 %usable, label %measure, label %refuse
 measure:
-  %shape.at = getelementptr %Array, ptr %object, i64 0, i32 3
-  %shape = load ptr, ptr %shape.at
-  %found = load i64, ptr %shape
-  %fits = icmp eq i64 %found, %length
-  %data.at = getelementptr %Array, ptr %object, i64 0, i32 1
-  %data = load ptr, ptr %data.at
-  %result = select i1 %fits, ptr %data, ptr null
-  ret ptr %result
+  %shape = get Array.shape %object
+  %length = load i64, ptr %shape
+  ret i64 %length
 refuse:
-  ret ptr null
+  ret i64 -1
 }
 
 ; Store a float, or a complex where the program takes one, as two doubles.
-define internal i1 @read_scalar(ptr %types, ptr %object, ptr %parts) {
+define internal i1 @read_scalar(ptr %program, ptr %object, ptr %real.at, ptr %imaginary.at) nounwind {
 entry:
-  %imaginary.at = getelementptr double, ptr %parts, i64 1
-  %type.at = getelementptr i8, ptr %object, i64 $type_offset
-  %type = load ptr, ptr %type.at
+  %type = get Object.type %object
   %is_float = icmp eq ptr %type, @PyFloat_Type
   br i1 %is_float, label %float, label %other
 float:
   %value = call double @PyFloat_AsDouble(ptr %object)
-  store double %value, ptr %parts
+  store double %value, ptr %real.at
   store double 0.0, ptr %imaginary.at
   ret i1 true
 other:
+  %types = get Program.scalar_types %program
   %found = call i32 @PyObject_IsInstance(ptr %object, ptr %types)
   %accepted = icmp eq i32 %found, 1
   br i1 %accepted, label %complex, label %refuse
 complex:
   %real = call double @PyComplex_RealAsDouble(ptr %object)
   %imaginary = call double @PyComplex_ImagAsDouble(ptr %object)
-  store double %real, ptr %parts
+  store double %real, ptr %real.at
   store double %imaginary, ptr %imaginary.at
   ret i1 true
 refuse:
   ret i1 false
 }
 
-@seats = global ptr null
-
 ; product(x, y, alpha, beta), as a METH_FASTCALL function whose self is the program's array.
 ; It returns False, and does nothing, unless the arguments can be used exactly as they are.
-define ptr @product(ptr %self, ptr %arguments, i64 %count) {
+define ptr @product(ptr %self, ptr %arguments, i64 %count) nounwind {
 entry:
-  %call = alloca %Call
+  %call = alloca [$call_words x i64]
+  %program = get Array.data %self
   %complete = icmp eq i64 %count, 4
-  br i1 %complete, label %vectors, label %refuse
+  br i1 %complete, label %prepare, label %refuse
+prepare:
+  %reviewed = call i1 @review(ptr %program)
+  br i1 %reviewed, label %vectors, label %raised
 vectors:
   %objects = load [4 x ptr], ptr %arguments
-  %program.at = getelementptr %Array, ptr %self, i64 0, i32 1
-  %program = load ptr, ptr %program.at
-  %fields = load %Program, ptr %program
-  %x.length = extractvalue %Program %fields, 3
-  %y.length = extractvalue %Program %fields, 4
-  %itemsize = extractvalue %Program %fields, 5
   %x.object = extractvalue [4 x ptr] %objects, 0
   %y.object = extractvalue [4 x ptr] %objects, 1
-  %x = call ptr @vector_data(ptr %program, ptr %x.object, i64 %x.length, i32 $readable)
-  %y = call ptr @vector_data(ptr %program, ptr %y.object, i64 %y.length, i32 $writable)
-  %x.bytes = mul i64 %x.length, %itemsize
-  %y.bytes = mul i64 %y.length, %itemsize
+  %x.found = call i64 @vector_length(ptr %program, ptr %x.object, i32 $readable, i1 false)
+  %y.found = call i64 @vector_length(ptr %program, ptr %y.object, i32 $writable, i1 true)
+  %x.length = get Program.x_length %program
+  %y.length = get Program.y_length %program
+  %any_width = get Program.any_width %program
+  %is_block = icmp ne i64 %any_width, 0
+  br i1 %is_block, label %divide, label %lengths
+divide:
+  %columns = sdiv i64 %x.found, %x.length
+  br label %lengths
+lengths:
+  %width = phi i64 [1, %vectors], [%columns, %divide]
+  %x.wanted = mul i64 %x.length, %width
+  %y.wanted = mul i64 %y.length, %width
+  %x.fits = icmp eq i64 %x.found, %x.wanted
+  %y.fits = icmp eq i64 %y.found, %y.wanted
+  %both = and i1 %x.fits, %y.fits
+  %some = icmp sgt i64 %width, 0
+  %fit = and i1 %both, %some
+  br i1 %fit, label %overlap, label %refuse
+overlap:
+  %x = get Array.data %x.object
+  %y = get Array.data %y.object
+  set Call.x %call, %x
+  set Call.y %call, %y
+  set Call.width %call, %width
+  %itemsize = get Program.itemsize %program
+  %x.bytes = mul i64 %x.found, %itemsize
+  %y.bytes = mul i64 %y.found, %itemsize
   %x.end = getelementptr i8, ptr %x, i64 %x.bytes
   %y.end = getelementptr i8, ptr %y, i64 %y.bytes
   %x.first = icmp ule ptr %x.end, %y
   %y.first = icmp ule ptr %y.end, %x
   %apart = or i1 %x.first, %y.first
-  %x.good = icmp ne ptr %x, null
-  %y.good = icmp ne ptr %y, null
-  %both = and i1 %x.good, %y.good
-  %usable = and i1 %both, %apart
-  br i1 %usable, label %scalars, label %refuse
+  br i1 %apart, label %scalars, label %refuse
 scalars:
-  %types = extractvalue %Program %fields, 2
-  %alpha.object = extractvalue [4 x ptr] %objects, 2
-  %beta.object = extractvalue [4 x ptr] %objects, 3
-  %alpha.at = getelementptr %Call, ptr %call, i64 0, i32 3
-  %beta.at = getelementptr %Call, ptr %call, i64 0, i32 5
-  %alpha.good = call i1 @read_scalar(ptr %types, ptr %alpha.object, ptr %alpha.at)
-  %beta.good = call i1 @read_scalar(ptr %types, ptr %beta.object, ptr %beta.at)
+  %alpha = extractvalue [4 x ptr] %objects, 2
+  %beta = extractvalue [4 x ptr] %objects, 3
+  %alpha_real = field Call.alpha_real %call
+  %alpha_imag = field Call.alpha_imag %call
+  %beta_real = field Call.beta_real %call
+  %beta_imag = field Call.beta_imag %call
+  %alpha.good = call i1 @read_scalar(ptr %program, ptr %alpha, ptr %alpha_real, ptr %alpha_imag)
+  %beta.good = call i1 @read_scalar(ptr %program, ptr %beta, ptr %beta_real, ptr %beta_imag)
   %numbers = and i1 %alpha.good, %beta.good
-  br i1 %numbers, label %scratch, label %refuse
-scratch:
-  %partial_bytes = extractvalue %Program %fields, 9
-  %needs_scratch = icmp ne i64 %partial_bytes, 0
-  br i1 %needs_scratch, label %allocate, label %multiply
+  br i1 %numbers, label %take_memory, label %refuse
+take_memory:
+  %kept = get Program.memory %program
+  %in_use = icmp eq ptr %kept, null
+  br i1 %in_use, label %allocate, label %multiply
 allocate:
-  %allocated = call ptr @PyMem_RawMalloc(i64 %partial_bytes)
+  %memory_bytes = get Program.memory_bytes %program
+  %allocated = call ptr @PyMem_RawMalloc(i64 %memory_bytes)
   %failed = icmp eq ptr %allocated, null
   br i1 %failed, label %no_memory, label %multiply
 multiply:
-  %partials = phi ptr [null, %scratch], [%allocated, %allocate]
-  store ptr %x, ptr %call
-  %y.at = getelementptr %Call, ptr %call, i64 0, i32 1
-  store ptr %y, ptr %y.at
-  %partials.at = getelementptr %Call, ptr %call, i64 0, i32 2
-  store ptr %partials, ptr %partials.at
-  %alternates = extractvalue %Program %fields, 11
-  %direction = extractvalue %Program %fields, 12
-  %turned = xor i64 %direction, %alternates
-  %direction.at = getelementptr %Program, ptr %program, i64 0, i32 12
-  store i64 %turned, ptr %direction.at
-  %backwards = icmp ne i64 %direction, 0
-  %seats = load ptr, ptr @seats
-  %interpreter = call ptr @PyEval_SaveThread()
-  call void @run(ptr %seats, ptr %program, ptr %call, i1 %backwards)
-  call void @PyMem_RawFree(ptr %partials)
-  call void @PyEval_RestoreThread(ptr %interpreter)
+  %memory = phi ptr [%kept, %take_memory], [%allocated, %allocate]
+  set Program.memory %program, null
+  set Call.scratch %call, %memory
+  %alternates = get Program.alternates %program
+  %backwards = get Program.backwards %program
+  %turned = xor i64 %backwards, %alternates
+  set Program.backwards %program, %turned
+  call void @run(ptr %program, ptr %call, i64 %backwards)
+  br i1 %in_use, label %free, label %give_back
+free:
+  call void @PyMem_RawFree(ptr %memory)
+  br label %done
+give_back:
+  set Program.memory %program, %memory
+  br label %done
+done:
   %true = call ptr @PyBool_FromLong(i64 1)
   ret ptr %true
 no_memory:
-  %error = call ptr @PyErr_NoMemory()
-  ret ptr %error
+  call ptr @PyErr_NoMemory()
+  br label %raised
+raised:
+  ret ptr null
 refuse:
   %false = call ptr @PyBool_FromLong(i64 0)
   ret ptr %false
-}
-
-define ptr @seats_address() {
-  ret ptr @seats
 }
 
 @PyFloat_Type = external global i8
@@ -389,9 +573,14 @@ declare ptr @PyErr_NoMemory()
 declare void @PyEval_RestoreThread(ptr)
 declare ptr @PyEval_SaveThread()
 declare double @PyFloat_AsDouble(ptr)
+declare ptr @PyLong_FromLongLong(i64)
 declare void @PyMem_RawFree(ptr)
 declare ptr @PyMem_RawMalloc(i64)
+declare ptr @PyObject_CallOneArg(ptr, ptr)
 declare i32 @PyObject_IsInstance(ptr, ptr)
 declare i32 @PyThread_acquire_lock(ptr, i32)
+declare i64 @PyThread_get_thread_ident()
 declare void @PyThread_release_lock(ptr)
+declare i32 @PyType_IsSubtype(ptr, ptr)
+declare void @Py_DecRef(ptr)
 $pause_declaration

@@ -1,19 +1,22 @@
 """The process's one thread pool and entry point, compiled from runtime.ll on first use."""
 
+import atexit
 import ctypes
 import os
 import re
 import string
 import threading
+import time
 from importlib import resources
 from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
 
-from sparsepath.kernels.backend import Run
+from sparsepath.kernels.cpu import openblas
 from sparsepath.kernels.cpu.host import host_device
 from sparsepath.kernels.cpu.jit import MachineCode
+from sparsepath.kernels.cpu.structures import STRUCTURES, Call, Pool, Seat, field
 from sparsepath.system.memory import Array, allocate
 from sparsepath.system.threads import MAX_THREADS
 
@@ -21,29 +24,54 @@ SPINS = 1_000
 """Rounds that a waiting thread keeps its core: some tens of microseconds."""
 YIELDS = 4_000
 """Rounds that a worker then offers its core to others before it sleeps: about a millisecond."""
+REVIEW_NANOSECONDS = 2_000_000
+"""How long a choice of threads holds. Making one takes a few microseconds."""
 
-SEAT_WORDS, LOCK_WORD = 32, 11
+STATES = {"idle": 0, "posted": 1, "running": 2, "asleep": 3, "dismissed": 4, "borrowing": 5}
+"""Of a seat. The pool itself is idle, running or borrowing."""
 C_CONTIGUOUS, ALIGNED, WRITEABLE, METH_FASTCALL = 0x1, 0x100, 0x400, 0x80
 PAUSES = {
     "x86_64": ("call void @llvm.x86.sse2.pause()", "declare void @llvm.x86.sse2.pause()"),
     "aarch64": ("call void @llvm.aarch64.isb(i32 15)", "declare void @llvm.aarch64.isb(i32)"),
 }
+_ACCESS = re.compile(r"  (?:(\S+) = )?(get|set|field|item) (\w+)\.?(\w*) ([^,\n]+)(?:, (.+))?")
 
 
 def runtime_source(triple: str) -> str:
     machine = triple.split("-")[0].replace("arm64", "aarch64")
     pause, declaration = PAUSES.get(machine, ("", ""))
     template = resources.files(__package__).joinpath("runtime.ll").read_text()
-    return string.Template(template).substitute(
-        object_header=object.__basicsize__,
-        type_offset=object.__basicsize__ - 8,
+    code = re.sub(r"(?m)^;.*", "", template)
+    return string.Template(_ACCESS.sub(_expand_access, code)).substitute(
+        STATES,
+        call_words=ctypes.sizeof(Call) // 8,
+        seat_bytes=ctypes.sizeof(Seat),
         readable=C_CONTIGUOUS | ALIGNED,
         writable=C_CONTIGUOUS | ALIGNED | WRITEABLE,
         spins=SPINS,
         patience=SPINS + YIELDS,
+        monotonic=openblas.CLOCK_MONOTONIC,
         pause=pause,
         pause_declaration=declaration,
         yield_core="SwitchToThread" if os.name == "nt" else "sched_yield",
+    )
+
+
+def _expand_access(match: re.Match[str]) -> str:
+    """LLVM's own instructions for one of the forms that the top of runtime.ll lists."""
+    result, form, structure, name, pointer, operand = match.groups()
+    if form == "item":
+        size = ctypes.sizeof(STRUCTURES[structure])
+        return f"  {result} = getelementptr [{size} x i8], ptr {pointer}, i64 {operand}"
+    offset, type = field(STRUCTURES[structure], name)
+    address = result if form == "field" else f"%{name}.{match.start()}"
+    return (
+        f"  {address} = getelementptr i8, ptr {pointer}, i64 {offset}"
+        + {
+            "field": "",
+            "get": f"\n  {result} = load {type}, ptr {address}",
+            "set": f"\n  store {type} {operand}, ptr {address}",
+        }[form]
     )
 
 
@@ -62,56 +90,86 @@ class _MethodDef(ctypes.Structure):
 
 class Runtime:
     def __init__(self) -> None:
-        host = host_device()
+        host, pointer = host_device(1), ctypes.c_void_p
         source = runtime_source(host.triple)
         for name in set(re.findall(r"@(Py\w+)", source)):
             llvm.add_symbol(name, ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, name)))
-        self._code = MachineCode(source, host.triple, host.architecture, host.features)
+        self._code = MachineCode(source, host.triple, host.architecture, host.features, level=0)
+        self._serve, self._roll_call = map(self._code.address, ("serve", "roll_call"))
         self._method = _MethodDef(b"product", self._code.address("product"), METH_FASTCALL, None)
-        self._seats = allocate(MAX_THREADS * SEAT_WORDS, np.int64).reshape(MAX_THREADS, -1)
-        self._starts = np.array([(self._seats.ctypes.data, at) for at in range(MAX_THREADS)])
-        seats_address = ctypes.CFUNCTYPE(ctypes.c_void_p)(self._code.address("seats_address"))
-        ctypes.c_void_p.from_address(seats_address()).value = self._seats.ctypes.data
-        self._reset(1)
+        self._new_function = _python(
+            "PyCFunction_NewEx", ctypes.py_object, pointer, ctypes.py_object, pointer
+        )
+        self._callback = self._review
+        self.pool = Pool(review=id(self._callback), read_clock=openblas.clock_function())
+        self._reset()
         # Workers outlive the interpreter's shutdown, so their code and seats must as well.
         _python("Py_IncRef", None, ctypes.py_object)(self)
+        # OpenBLAS ends its threads before a fork and at exit, and hangs if one is at work then.
+        atexit.register(self._stop_borrowing, openblas.LONGEST_REST)
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=lambda: self._reset(self._threads))
+            os.register_at_fork(
+                before=self._before_fork,
+                after_in_parent=lambda: self._lock.release(),
+                after_in_child=self._reset,
+            )
 
-    def _reset(self, threads: int) -> None:
-        """A forked child has the seats but none of the workers."""
-        self._seats[:] = 0
-        self._growing = threading.Lock()
-        self._threads = 1
-        self._grow(threads)
+    def _reset(self) -> None:
+        """Begin without workers, as a forked child does. A call that needs them starts them."""
+        pool = self.pool
+        self._lock = threading.RLock()
+        self._seats, borrowed_seats = self._new_seats(), self._new_seats()
+        pool.seats, pool.borrowed_seats = self._seats.ctypes.data, borrowed_seats.ctypes.data
+        pool.state, pool.threads = STATES["idle"], 1
+        self.borrower = openblas.Borrower(pool, borrowed_seats, self._roll_call)
 
-    def _grow(self, threads: int) -> None:
-        pointer = ctypes.c_void_p
-        with self._growing:
-            for seat in range(self._threads, threads):
-                lock = _python("PyThread_allocate_lock", pointer)()
-                _python("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)(lock, 1)
-                self._seats[seat, LOCK_WORD] = lock
-                # If no thread can be started, the others take this seat's tiles.
-                start = _python("PyThread_start_new_thread", ctypes.c_ulong, pointer, pointer)
-                start(self._code.address("worker"), self._starts[seat].ctypes.data)
-                self._threads = seat + 1
+    def _new_seats(self) -> Array:
+        seats = allocate(MAX_THREADS * ctypes.sizeof(Seat), np.uint8)
+        seats.fill(0)
+        seats = seats.view(np.dtype(Seat))
+        seats["number"], seats["pool"] = np.arange(MAX_THREADS), ctypes.addressof(self.pool)
+        return seats
 
-    def entry_point(self, program: Array, threads: int) -> Run:
+    def _review(self, threads: int) -> None:
+        """The machine code calls this to start workers, and to learn whose threads to use."""
+        with self._lock:
+            while self.pool.threads < threads:
+                self._start_worker()
+            self.pool.next_review = time.monotonic_ns() + REVIEW_NANOSECONDS
+            if self.pool.read_clock and self.pool.state == STATES["idle"]:
+                self.borrower.review(threads)
+
+    def _start_worker(self) -> None:
+        """If no thread can be started, the others take this seat's tiles."""
+        pointer, seat = ctypes.c_void_p, self._seats[self.pool.threads :]
+        lock = _python("PyThread_allocate_lock", pointer)()
+        _python("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)(lock, 1)
+        seat["lock"][0] = lock
+        self.pool.threads += 1
+        start = _python("PyThread_start_new_thread", ctypes.c_long, pointer, pointer)
+        if (thread := start(self._serve, seat.ctypes.data)) != -1:
+            self.borrower.own_threads.append(thread)
+
+    def _stop_borrowing(self, nanoseconds: int = 0) -> None:
+        with self._lock:
+            self.borrower.rest(nanoseconds)
+            while self.pool.state == STATES["borrowing"]:
+                time.sleep(1e-4)
+
+    def _before_fork(self) -> None:
+        self._lock.acquire()
+        self._stop_borrowing()
+
+    def entry_point(self, program: Array) -> Any:
         """A built-in function that runs `program`, and keeps it alive."""
-        self._grow(threads)
-        pointer = ctypes.c_void_p
-        new = _python("PyCFunction_NewEx", ctypes.py_object, pointer, ctypes.py_object, pointer)
-        return new(ctypes.addressof(self._method), program, None)
+        return self._new_function(ctypes.addressof(self._method), program, None)
 
 
-_runtime: list[Runtime] = []
-_starting = threading.Lock()
+_runtimes: list[Runtime] = []
 
 
 def runtime() -> Runtime:
-    if not _runtime:
-        with _starting:
-            if not _runtime:
-                _runtime.append(Runtime())
-    return _runtime[0]
+    """Threads that race here all get the first runtime. A lock could be inherited by a fork."""
+    if not _runtimes:
+        _runtimes.append(Runtime())
+    return _runtimes[0]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from sparsepath.kernels.cpu import ir
-from sparsepath.kernels.cpu.ir import POINTER, Index, Type, Value
+from sparsepath.kernels.cpu.ir import Index, Type, Value
 from sparsepath.kernels.cpu.kernel import Kernel
 
 
@@ -15,7 +15,9 @@ class Writer:
         self.size = code.variant.row_reals
         self.row = code.real.times(self.size)
         double = Type("double")
-        scalars = [code.load(double, Value(POINTER, "%call"), at) for at in range(3, 7)]
+        scalars = [
+            code.argument(f"{n}_{part}") for n in ("alpha", "beta") for part in ("real", "imag")
+        ]
         rounded = [code.convert("fptrunc", scalar, code.real) for scalar in scalars]
         self.alpha, self.beta = rounded[:2], rounded[2:]
         nonzero = [code.binary("fcmp une", scalar, ir.zero(double)) for scalar in scalars[2:]]
