@@ -1,5 +1,6 @@
 """The CPU as a `Backend`."""
 
+import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -31,6 +32,8 @@ class CpuResident:
 class CpuBackend:
     xp: ModuleType = np
     baseline_name = "SciPy"
+    builders = 1
+    entered = contextlib.nullcontext
 
     def __init__(self, device: Device) -> None:
         self.device = device

@@ -1,19 +1,12 @@
 """Compiling IR text to machine code, which is freed with the last object that uses it."""
 
 import functools
-import os
 import weakref
 
 import llvmlite.binding as llvm
 
+import sparsepath.system.forks  # noqa: F401  A fork must wait for other threads to leave LLVM.
 from sparsepath.system.device import Device
-
-if hasattr(os, "register_at_fork"):
-    # A fork waits for other threads to leave LLVM, so that the child can compile too.
-    _lock = llvm.ffi.lib._lock._lock
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
 
 
 @functools.cache

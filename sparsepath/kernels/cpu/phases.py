@@ -164,7 +164,7 @@ class Program:
             memory=address(allocate(memory_bytes, np.uint8)),
             alternates=self.alternates,
         )
-        compiled = np.frombuffer(fields, np.uint8).view(_Compiled)
+        compiled = np.frombuffer(memoryview(fields), np.uint8).view(_Compiled)
         compiled.program, compiled.owned = self, [*owned, phases, dtype, scalar_types]
         return runtime().entry_point(compiled)
 

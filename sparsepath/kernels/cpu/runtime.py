@@ -132,12 +132,16 @@ class Runtime:
 
     def _review(self, threads: int) -> None:
         """The machine code calls this to start workers, and to learn whose threads to use."""
-        with self._lock:
+        if not self._lock.acquire(blocking=False):  # Another thread reviews or forks.
+            return
+        try:
             while self.pool.threads < threads:
                 self._start_worker()
             self.pool.next_review = time.monotonic_ns() + REVIEW_NANOSECONDS
             if self.pool.read_clock and self.pool.state == STATES["idle"]:
                 self.borrower.review(threads)
+        finally:
+            self._lock.release()
 
     def _start_worker(self) -> None:
         """If no thread can be started, the others take this seat's tiles."""
