@@ -7,7 +7,7 @@ import typer
 
 from sparsepath._version import __version__
 from sparsepath.cli import show, tune
-from sparsepath.cli.output import printable
+from sparsepath.cli.common import printable
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (tune.tune, show.inspect, show.graph, show.report, show.export):

@@ -7,25 +7,29 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from sparsepath.cli.output import (
+from sparsepath.cli.common import (
     AsJson,
     DeviceName,
     Plugins,
+    Variable,
     load_plugins,
+    plan_text,
     print_json,
     print_rows,
     printable,
 )
+from sparsepath.cli.outputs import check_output
+from sparsepath.system.files import write_whole
 
 MatrixFile = Annotated[Path, Argument(metavar="FILE")]
 
 
-def inspect(file: MatrixFile, as_json: AsJson = False) -> None:
+def inspect(file: MatrixFile, variable: Variable = None, as_json: AsJson = False) -> None:
     """Print a matrix's size and the features that steer the search."""
     from sparsepath.matrices.features import MOST_DISTINCT, Features, symmetry
     from sparsepath.matrices.readers.reading import matrix_name, read_matrix
 
-    matrix = read_matrix(file)
+    matrix = read_matrix(file, variable)
     features = Features.of(matrix)
     facts = {"name": matrix_name(file), **asdict(features), "symmetry": symmetry(matrix)}
     if as_json:
@@ -50,27 +54,32 @@ def inspect(file: MatrixFile, as_json: AsJson = False) -> None:
 
 
 def graph(
-    plan: Annotated[Path | None, Argument(metavar="[PLAN]", help="A saved plan.")] = None,
+    plan: Annotated[Path | None, Argument(metavar="[PLAN]", help="A saved plan, or a log.")] = None,
     output: Annotated[Path | None, Option(help="An .svg, .png, .dot or .txt file.")] = None,
     plugins: Plugins = None,
 ) -> None:
-    """Draw the strategy graph, or a saved plan."""
-    from sparsepath.graph import Plan, drawing, strategy_graph
+    """Draw the strategy graph, a saved plan, or a log's winner."""
+    from sparsepath.graph import drawing, strategy_graph
+    from sparsepath.tuner.log import load_plan
 
     load_plugins(plugins)
-    loaded = Plan.load(plan) if plan else None
-    text = str(loaded) if loaded else drawing.graph_text()
-    tree = drawing.plan_tree(loaded) if loaded else None
+    loaded = load_plan(plan) if plan else None
+    text = plan_text(loaded) if loaded and not output else str(loaded or drawing.graph_text())
     if output is None:
         typer.echo(text)
-    elif output.suffix.lower() in (".svg", ".png"):
-        drawing.draw(tree or drawing.staged_graph()).savefig(output, dpi=150)
-    elif output.suffix.lower() in (".dot", ".gv"):
-        output.write_text(drawing.dot(tree or strategy_graph()), encoding="utf-8")
-    elif output.suffix.lower() == ".txt":
-        output.write_text(text + "\n", encoding="utf-8")
-    else:
+        return
+    tree, suffix = drawing.plan_tree(loaded) if loaded else None, output.suffix.lower()[1:]
+    if suffix not in ("svg", "png", "dot", "gv", "txt"):
         raise ValueError(f"{output}: the name must end in .svg, .png, .dot or .txt")
+    is_picture = suffix in ("svg", "png")
+    check_output(output, "picture" if is_picture else "graph", [plan, *(plugins or ())])
+    if is_picture:
+        figure = drawing.draw(tree or drawing.staged_graph())
+        write_whole(output, drawing.image_bytes(figure, suffix))
+    else:
+        write_whole(
+            output, f"{text}\n" if suffix == "txt" else drawing.dot(tree or strategy_graph())
+        )
 
 
 def report(
@@ -79,17 +88,22 @@ def report(
     plugins: Plugins = None,
     as_json: Annotated[bool, Option("--json", help="Print the table as JSON instead.")] = False,
 ) -> None:
-    """Write a page about one run or a batch, or a table with a row for each matrix."""
-    from sparsepath.experiments.report import write_report
-    from sparsepath.experiments.summary import find_logs, summarise
+    """Write a page or a table about logs. Several folders are compared with the first."""
+    from sparsepath.experiments.comparison import Comparison
+    from sparsepath.experiments.report import page
+    from sparsepath.experiments.summary import csv_text
 
     load_plugins(plugins)
-    paths = find_logs(logs)
+    comparison = Comparison.of(logs)
     if as_json:
-        print_json([asdict(summarise(path)[0]) for path in paths])
-    else:
-        write_report(paths, output)
-        typer.echo(printable(str(output)))
+        print_json(comparison.rows())
+        return
+    kind = {".html": "report", ".htm": "report", ".csv": "table"}.get(output.suffix.lower())
+    if kind is None:
+        raise ValueError(f"{output}: a report's name must end in .html or .csv")
+    check_output(output, kind, [*logs, *(plugins or ())])
+    write_whole(output, csv_text(comparison.rows()) if kind == "table" else page(comparison))
+    typer.echo(printable(str(output)))
 
 
 def export(
@@ -97,22 +111,23 @@ def export(
     output: Annotated[Path, Option(metavar="DIR", help="The folder to write to.")],
     device: DeviceName = "cpu",
     plan: Annotated[
-        Path | None, Option(help="A saved plan. By default, the predicted one.")
+        Path | None, Option(help="A saved plan or a log. By default, the predicted plan.")
     ] = None,
     arch: Annotated[str, Option(help="The CUDA architecture.")] = "sm_90",
+    variable: Variable = None,
     plugins: Plugins = None,
 ) -> None:
     """Write a kernel: IR and assembly, or CUDA C with its arrays and a host program."""
     from sparsepath.api import in_common_dtype
     from sparsepath.experiments.export import export
-    from sparsepath.graph import Plan
     from sparsepath.kernels.cpu.host import host_device
     from sparsepath.kernels.cuda.device import describe
     from sparsepath.matrices.readers.reading import read_matrix
+    from sparsepath.tuner.log import load_plan
 
     load_plugins(plugins)
     target = describe(arch) if device == "cuda" else host_device()
-    loaded, matrix = Plan.load(plan) if plan else None, read_matrix(file)
+    loaded, matrix = load_plan(plan) if plan else None, read_matrix(file, variable)
     if loaded:
         matrix, loaded = in_common_dtype(matrix, loaded)
     for path in export(matrix, loaded, target, output):

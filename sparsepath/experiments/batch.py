@@ -1,14 +1,14 @@
 """Tuning a collection: which jobs there are, which are finished, and running the rest in turn."""
 
 import hashlib
-import json
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from sparsepath.experiments.job import Job, supervise
+from sparsepath.experiments.summary import complete_options
 from sparsepath.matrices.readers.reading import has_matrix_suffix, matrix_name
 from sparsepath.tuner.log import read_log
 from sparsepath.tuner.options import Options
@@ -16,28 +16,41 @@ from sparsepath.tuner.options import Options
 
 def find_files(inputs: Iterable[Path]) -> list[Path]:
     """Files as they are, and the matrix files of folders at any depth. Each counts once."""
-    files: dict[Path, Path] = {}
+    files: dict[str, Path] = {}
     for path in inputs:
         found = [path]
-        if path.is_dir():
-            inside = (file for file in sorted(path.rglob("*")) if not file.is_dir())
+        if os.path.isdir(path):
+            # A link that leads nowhere is kept, so that its job says so.
+            inside = (
+                f for f in sorted(path.rglob("*")) if os.path.isfile(f) or not os.path.exists(f)
+            )
             found = [f for f in inside if has_matrix_suffix(f) and not f.name.startswith(".")]
             if not found:
                 raise ValueError(f"{path}: the folder holds no file with a matrix suffix")
         for file in found:
-            files.setdefault(file.resolve(), file)
+            files.setdefault(os.path.realpath(file), file)
     return list(files.values())
 
 
-def log_path(file: Path, folder: Path, dtype: str | None) -> Path:
+def log_path(file: Path, folder: Path, dtype: str | None, variable: str | None = None) -> Path:
     """Named for the file's place and its bytes, so that no two inputs ever share a log."""
     try:
         with file.open("rb") as stream:
             digest = hashlib.file_digest(stream, "sha256")
     except OSError:  # The job records why the file cannot be read.
         digest = hashlib.sha256()
-    digest.update(os.fsencode(file.resolve()) + str(dtype).encode())
+    digest.update(os.fsencode(os.path.realpath(file) + str(dtype) + (variable or "")))
     return folder / f"{matrix_name(file)[:50]}-{digest.hexdigest()[:12]}.jsonl"
+
+
+def plan_paths(jobs: list[Job], folder: Path) -> list[Path]:
+    """Each is named for its matrix, or for its log where several matrices have that name."""
+    names = [matrix_name(job.file) for job in jobs]
+    counts = Counter(name.casefold() for name in names)
+    return [
+        folder / f"{name if counts[name.casefold()] == 1 else Path(job.log).stem}.json"
+        for name, job in zip(names, jobs, strict=True)
+    ]
 
 
 def is_finished(job: Job, options: Options) -> bool:
@@ -47,7 +60,7 @@ def is_finished(job: Job, options: Options) -> bool:
         return False
     machine: dict[str, Any] = log.header.machine
     return bool(
-        log.header.options == json.loads(json.dumps(asdict(options)))
+        complete_options(log.header.options) == complete_options(options.to_dict())
         and machine["device"] == job.options["device"]
         and (machine["device"] == "cuda" or job.options["threads"] in (None, machine["threads"]))
     )

@@ -1,23 +1,30 @@
-"""The report's figures. None holds a user's text, which stays in the page's own escaped HTML."""
+"""The report's figures. A user's text in them is drawn as shapes, and never read as TeX."""
 
+import itertools
+import math
+import textwrap
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sparsepath.experiments.summary import Summary
-from sparsepath.graph import presets
+from sparsepath.experiments.comparison import Comparison
+from sparsepath.experiments.summary import Entry
 from sparsepath.graph.drawing import ACCENT, FAINT, INK, new_figure
 from sparsepath.tuner.log import Log
 from sparsepath.tuner.records import Header, format_seconds
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
     from matplotlib.figure import Figure
 
 WIDTH = 4.8
+COLOURS = (ACCENT, "#d9730d", "#0f8a5f", "#9b4dca", "#c2255c", INK)
+MARKERS = "os^Dv"
+DASHES = ("-", "--", "-.", ":")
 
 
 def _axes(height: float = 3.2, **settings: str) -> tuple["Figure", "Axes"]:
@@ -28,13 +35,24 @@ def _axes(height: float = 3.2, **settings: str) -> tuple["Figure", "Axes"]:
     return figure, axes
 
 
-def _plain_numbers(axes: "Axes") -> None:
-    """Label a logarithmic y axis 1, 2, 5, 10 instead of with powers."""
+def _plain_numbers(axis: "Axis") -> None:
+    """Label a logarithmic axis 1, 2, 5, 10 instead of with powers, or finely if it is short."""
     from matplotlib import ticker
 
-    axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
-    axes.yaxis.set_major_formatter("{x:,g}")
-    axes.yaxis.set_minor_formatter(ticker.NullFormatter())
+    low, high = axis.get_view_interval()
+    fine = ticker.MaxNLocator(6, steps=(1, 2, 5, 10))
+    axis.set_major_locator(fine if high < 5 * low else ticker.LogLocator(subs=(1, 2, 5)))
+    axis.set_major_formatter("{x:,g}")
+    axis.set_minor_locator(ticker.NullLocator())
+
+
+def _legend(axes: "Axes", lines: Mapping[str, Any]) -> None:
+    names = [textwrap.fill(name, 40) for name in lines]
+    legend = axes.figure.legend(
+        lines.values(), names, frameon=False, loc="outside upper center", ncols=2
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
 
 
 def bars(
@@ -89,22 +107,20 @@ def progress(log: Log) -> "Figure | None":
     figure, axes = _axes(xlabel="seconds of search", ylabel="microseconds", yscale="log")
     axes.plot(elapsed, times, ".", color=FAINT, label="trial")
     axes.step(elapsed, np.minimum.accumulate(times), color=ACCENT, where="post", label="best")
-    _plain_numbers(axes)
+    _plain_numbers(axes.yaxis)
     axes.legend(frameon=False)
     return figure
 
 
-def contenders(log: Log) -> list["Figure"]:
+def contenders(entry: Entry) -> list["Figure"]:
     """The time, then the bytes, of the presets and the baseline beside the winner's."""
-    result, header = log.result, log.header
-    if result is None or header is None:
+    result, matrix, tried = entry.log.result, entry.matrix, entry.presets
+    if result is None:
         return []
-    names = {plan: name for name, plan in presets(result.plan.dtype).items()}
-    tried = {names[t.plan]: t for t in log.trials if t.plan in names and t.seconds}
-    times = {"winner": result.seconds, result.baseline: result.baseline_seconds}
-    times |= {name: trial.seconds or 0.0 for name, trial in tried.items()}
-    times = dict(sorted(times.items(), key=lambda item: item[1]))
-    matrix = header.matrix
+    known = {"winner": result.seconds, result.baseline: result.baseline_seconds}
+    known |= {name: trial.seconds for name, trial in tried.items()}
+    timed = ((name, seconds) for name, seconds in known.items() if seconds)
+    times = dict(sorted(timed, key=lambda item: item[1]))
     csr = np.dtype(matrix["dtype"]).itemsize + 4 + 4 * matrix["rows"] / max(matrix["nnz"], 1)
     sizes = {"winner": result.bytes_per_nonzero, result.baseline: csr}
     sizes |= {name: trial.bytes_per_nonzero or 0.0 for name, trial in tried.items()}
@@ -131,19 +147,62 @@ def importance(log: Log) -> "Figure | None":
     return bars(shares, [f"{share:.0%}" for share in shares.values()], "share of importance")
 
 
-def speedups(summaries: Sequence[Summary]) -> "Figure | None":
-    points = [(max(row.nnz or 0, 1), row.speedup) for row in summaries if row.speedup]
-    if not points:
+def _against_size(
+    series: Mapping[str, Sequence[tuple[Entry, float | None]]], label: str, first_style: int = 0
+) -> "Figure | None":
+    """A ratio for each matrix, with a colour and a marker for each series."""
+    figure, axes = _axes(4, xlabel="nonzeros", ylabel=label, xscale="log", yscale="log")
+    lines = {}
+    for at, (name, pairs) in enumerate(series.items(), start=first_style):
+        points = [(max(entry.matrix["nnz"], 1), ratio) for entry, ratio in pairs if ratio]
+        if points:
+            marker, colour = MARKERS[at % len(MARKERS)], COLOURS[at % len(COLOURS)]
+            (lines[name],) = axes.plot(*np.transpose(points), marker, color=colour, alpha=0.8)
+    if not lines:
         return None
-    figure, axes = _axes(4, xlabel="nonzeros", ylabel="speed-up", xscale="log", yscale="log")
-    axes.plot(*np.transpose(points), "o", color=ACCENT, alpha=0.8)
-    axes.axhline(1, color=FAINT)
-    _plain_numbers(axes)
+    axes.axhline(1, color=FAINT, zorder=0)
+    _plain_numbers(axes.yaxis)
+    _legend(axes, lines)
     return figure
 
 
-def winning_strategies(logs: Sequence[Log]) -> "Figure | None":
-    plans = (log.result.plan for log in logs if log.result)
+def speedups(entries: Sequence[Entry]) -> "Figure | None":
+    series = {
+        "over the baseline": [(entry, entry.summary.speedup) for entry in entries],
+        "over the best preset": [(entry, entry.preset_speedup) for entry in entries],
+    }
+    return _against_size(series, "speed-up")
+
+
+def ratios(comparison: Comparison) -> "Figure | None":
+    series = {
+        run: [(m[run], comparison.ratio(m, run)) for m in comparison.matches if run in m]
+        for run in list(comparison.runs)[1:]
+    }
+    return _against_size(series, "time over the first run's", first_style=1)
+
+
+def profile(comparison: Comparison) -> "Figure | None":
+    factors = comparison.profile()
+    finite = [factor for listed in factors.values() for factor in listed if factor < math.inf]
+    if not finite:
+        return None
+    end = 1.05 * max(finite)
+    figure, axes = _axes(4, xlabel="factor of the fastest run's time", xscale="log")
+    styles, lines = zip(itertools.cycle(COLOURS), itertools.cycle(DASHES)), {}
+    for (run, listed), (colour, dashes) in zip(factors.items(), styles, strict=False):
+        steps = np.unique([1.0, *finite, end])
+        shares = np.searchsorted(listed, steps, side="right") / len(listed)
+        (lines[run],) = axes.step(steps, shares, where="post", color=colour, linestyle=dashes)
+    axes.set(xlim=(1, end), ylim=(0, 1.03), ylabel="matrices")
+    axes.yaxis.set_major_formatter("{x:.0%}")
+    _plain_numbers(axes.xaxis)
+    _legend(axes, lines)
+    return figure
+
+
+def winning_strategies(entries: Sequence[Entry]) -> "Figure | None":
+    plans = (entry.log.result.plan for entry in entries if entry.log.result)
     wins = Counter(name for plan in plans for name in sorted(plan.names - {"input", "compress"}))
     counts = dict(wins.most_common())
     return bars(counts, [*map(str, counts.values())], "winning plans") if wins else None

@@ -12,7 +12,7 @@ from typing import Any
 from unittest import mock
 
 from sparsepath.experiments.job import Job, supervise
-from sparsepath.tuner.log import reopen
+from sparsepath.tuner.log import LogWriter
 
 ATTEMPTS = 3
 """How often a job is sent out before the loss of its workers counts as its own failure."""
@@ -32,7 +32,14 @@ def connected(address: str) -> Iterator[Any]:
     options: dict[str, Any] = {"include_dashboard": False} if address == "local" else {}
     # Even without a dashboard or usage reports, Ray's API server asks cloud metadata services
     # where it is running. Tasks do not need that server.
-    with mock.patch("ray._private.node.Node.start_api_server"):
+    with contextlib.ExitStack() as patches:
+        try:
+            patches.enter_context(mock.patch("ray._private.node.Node.start_api_server"))
+        except (AttributeError, ImportError):
+            raise ImportError(
+                f"Ray {ray.__version__} was not started, because sparsepath cannot switch off its "
+                'API server; install the version that the extra "sparsepath[ray]" names'
+            ) from None
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **options)
     try:
         yield ray
@@ -87,7 +94,6 @@ def _slots(ray: Any, device: str) -> list[Slot]:
 def _send(ray: Any, job: Job, slot: Slot) -> Any:
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    reopen(Path(job.log))
     paths = [job.file, *(plugin for plugin in job.plugins if plugin.endswith(".py"))]
     task = ray.remote(_work).options(
         num_cpus=slot.cpus,
@@ -104,38 +110,37 @@ def run_on_ray(jobs: Iterable[Job], address: str, device: str) -> Iterator[Job]:
     waiting, losses = deque(jobs), Counter[str]()
     if not waiting:
         return
-    with connected(address) as ray:
-        running: dict[Any, tuple[Job, Slot]] = {}
+    with connected(address) as ray, contextlib.ExitStack() as open_logs:
+        running: dict[Any, tuple[Job, Slot, LogWriter]] = {}
         while waiting or running:
             slots = _slots(ray, device)
             if not slots and not running:
                 raise ValueError(f"the Ray cluster has no node that can run a {device} job")
-            busy = {slot for _, slot in running.values()}
+            busy = {slot for _, slot, _ in running.values()}
             for slot in [slot for slot in slots if slot not in busy][: len(waiting)]:
                 job = waiting.popleft()
+                log = open_logs.enter_context(LogWriter(job.log))
                 try:
-                    running[_send(ray, job, slot)] = job, slot
+                    running[_send(ray, job, slot)] = job, slot, log
                 except OSError as error:
+                    log.close()
                     job.fail("error", str(error))
                     yield job
             for stream in ray.wait(list(running), timeout=5)[0] if running else ():
-                job = running[stream][0]
+                job, _, log = running[stream]
                 try:
-                    lines = ray.get(next(stream))
-                except StopIteration:
-                    del running[stream]
-                    yield job
-                except ray.exceptions.RayError as error:
-                    del running[stream]
+                    log.append(ray.get(next(stream)))
+                    continue
+                except (StopIteration, ray.exceptions.RayError) as error:
+                    ending = error
+                del running[stream]
+                log.close()
+                if isinstance(ending, ray.exceptions.RayTaskError):
+                    job.fail("error", f"on the worker: {ending.cause!r}")
+                elif isinstance(ending, ray.exceptions.RayError):
                     losses[job.log] += 1
-                    if isinstance(error, ray.exceptions.RayTaskError):
-                        job.fail("error", f"on the worker: {error.cause!r}")
-                        yield job
-                    elif losses[job.log] < ATTEMPTS:
+                    if losses[job.log] < ATTEMPTS:
                         waiting.append(job)
-                    else:
-                        job.fail("crashed", f"lost {ATTEMPTS} workers: {type(error).__name__}")
-                        yield job
-                else:
-                    with Path(job.log).open("ab") as log:
-                        log.write(lines)
+                        continue
+                    job.fail("crashed", f"lost {ATTEMPTS} workers: {type(ending).__name__}")
+                yield job

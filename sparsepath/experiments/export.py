@@ -1,6 +1,9 @@
 """Writing a plan's kernel and arrays to a folder, for reading or for use outside Python."""
 
+import hashlib
+import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,11 +16,15 @@ from sparsepath.layout.lowering import lower
 from sparsepath.layout.partitioner import Partitioner
 from sparsepath.layout.parts import Layout, Variant
 from sparsepath.system.device import Device
+from sparsepath.system.files import write_whole
 from sparsepath.system.memory import Array
 from sparsepath.tuner.estimate import Estimator
 from sparsepath.tuner.predict import predict
 from sparsepath.tuner.space import Space
 from sparsepath.tuner.verify import Reference
+
+CHECKSUMS = "sparsepath.sha256"
+"""Lists what an export wrote, as `sha256sum` does. The next one may replace only that."""
 
 
 def export(matrix: sp.csr_array, plan: Plan | None, device: Device, folder: Path) -> list[Path]:
@@ -27,13 +34,43 @@ def export(matrix: sp.csr_array, plan: Plan | None, device: Device, folder: Path
     texts, arrays = (
         _cuda_files(layout, matrix) if device.kind == "cuda" else (_cpu_files(layout), {})
     )
+    contents = {name: memoryview(text.encode()) for name, text in texts.items()}
+    contents |= {f"{name}.bin": np.ravel(a).view(np.uint8).data for name, a in arrays.items()}
+    _write_folder(folder, plan, contents)
+    return [folder / name for name in ("plan.json", *contents, CHECKSUMS)]
+
+
+def _write_folder(folder: Path, plan: Plan, contents: dict[str, memoryview]) -> None:
+    """Write nothing if that would replace another plan, or a file that is not an export's own."""
+    plan_file, checksums = folder / "plan.json", folder / CHECKSUMS
+    has_plan = os.path.lexists(plan_file)
+    if has_plan and Plan.load(plan_file) != plan:
+        raise ValueError(
+            f"{plan_file}: it holds a different plan; export that one with --plan, "
+            "or choose another folder"
+        )
+    lines = {name: _checksum_line(hashlib.sha256(data), name) for name, data in contents.items()}
+    earlier = checksums.read_text(errors="replace").splitlines() if checksums.exists() else []
+    for name, line in lines.items():
+        if os.path.lexists(folder / name):
+            with (folder / name).open("rb") as file:
+                found = _checksum_line(hashlib.file_digest(file, "sha256"), name)
+            if found != line and found not in earlier:
+                raise ValueError(
+                    f"{folder / name}: the file exists and is not as an export left it; "
+                    "remove it or choose another folder"
+                )
     folder.mkdir(parents=True, exist_ok=True)
-    plan.save(folder / "plan.json")
-    for name, text in texts.items():
-        (folder / name).write_text(text, encoding="utf-8")
-    for name, array in arrays.items():
-        array.tofile(folder / f"{name}.bin")
-    return [folder / name for name in ("plan.json", *texts, *(f"{name}.bin" for name in arrays))]
+    if not has_plan:
+        plan.save(plan_file)
+    for name, data in contents.items():
+        write_whole(folder / name, data)
+    others = [line for line in earlier if line.partition("  ")[2] not in lines]
+    write_whole(checksums, "".join(f"{line}\n" for line in (*others, *lines.values())))
+
+
+def _checksum_line(digest: Any, name: str) -> str:
+    return f"{digest.hexdigest()}  {name}"
 
 
 def _cpu_files(layout: Layout) -> dict[str, str]:

@@ -1,18 +1,14 @@
-"""One self-contained page about a run or a batch."""
+"""One self-contained page about a log, a batch, or several batches side by side."""
 
 import base64
-import io
-import statistics
-from collections.abc import Sequence
 from importlib import resources
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sparsepath.experiments import charts
-from sparsepath.experiments.summary import Summary, summarise, write_csv
-from sparsepath.graph.drawing import draw, staged_graph
-from sparsepath.tuner.log import Log
-from sparsepath.tuner.records import format_seconds
+from sparsepath.experiments.comparison import Comparison, geometric_mean
+from sparsepath.experiments.summary import Entry
+from sparsepath.graph.drawing import draw, image_bytes, staged_graph
+from sparsepath.tuner.records import best_preset, format_seconds
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -20,45 +16,66 @@ if TYPE_CHECKING:
 Captioned = list[tuple[str, str, "Figure | None"]]
 
 
-def write_report(paths: Sequence[Path], output: Path) -> None:
-    """HTML or CSV, by the suffix of `output`."""
-    if output.suffix.lower() not in (".html", ".htm", ".csv"):
-        raise ValueError(f"{output}: a report's name must end in .html or .csv")
-    summaries, logs = zip(*map(summarise, paths), strict=True)
-    if output.suffix.lower() == ".csv":
-        write_csv(summaries, output)
-    else:
-        output.write_text(_page(summaries, logs), encoding="utf-8", errors="replace")
-
-
-def _page(summaries: Sequence[Summary], logs: Sequence[Log]) -> str:
+def page(comparison: Comparison) -> str:
     try:
         import jinja2
     except ImportError:
         raise ImportError('an HTML report needs the extra "sparsepath[report]"') from None
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters.update(seconds=format_seconds, thousands="{:,}".format, picture=_data_url)
-    page = environment.from_string(
-        resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
+    environment.filters.update(
+        seconds=format_seconds,
+        thousands="{:,}".format,
+        times=lambda ratio: f"{ratio:.2f}x" if ratio else "",
+        mean=geometric_mean,
+        picture=_data_url,
     )
-    speedups = [summary.speedup for summary in summaries if summary.speedup]
-    facts: dict[str, Any] = {
-        "summaries": summaries,
-        "finished": len(speedups),
-        "mean_speedup": statistics.geometric_mean(speedups) if speedups else None,
-    }
-    if len(logs) == 1 and logs[0].header:
-        return page.render(facts, log=logs[0], figures=_run_figures(logs[0]))
-    figures: Captioned = [
-        ("Speed-up against size", "Over each run's own baseline.", charts.speedups(summaries)),
-        ("Which strategies won", "", charts.winning_strategies(logs)),
+    template = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
+    entries = comparison.entries
+    facts: dict[str, Any] = {"comparison": comparison, "entries": entries}
+    if len(comparison.runs) > 1:
+        facts |= {
+            "view": "runs",
+            "figures": _comparison_figures(comparison),
+            "options": comparison.differences(_settings),
+            "machines": comparison.differences(lambda entry: entry.machine),
+        }
+    elif len(entries) == 1 and entries[0].log.header:
+        preset = best_preset(entries[0].presets.values())
+        facts |= {"view": "log", "figures": _log_figures(entries[0]), "best_preset": preset}
+    else:
+        facts |= {"view": "batch", "figures": _batch_figures(entries)}
+    return environment.from_string(template).render(facts)
+
+
+def _settings(entry: Entry) -> dict[str, Any]:
+    """What a run was asked for. Threads and the device are facts of the machine."""
+    header = entry.log.header
+    if header is None:
+        return {}
+    precision = "single" if entry.summary.dtype in ("float32", "complex64") else "double"
+    return entry.options | {"precision": precision, "version": header.versions.get("sparsepath")}
+
+
+def _comparison_figures(comparison: Comparison) -> Captioned:
+    profile = "The share of the matrices on which a run is within a factor of the fastest run."
+    ratios = "Each matrix's time over its time in the first run. Higher is slower."
+    return [
+        ("Performance profile", profile, charts.profile(comparison)),
+        ("Ratio against size", ratios, charts.ratios(comparison)),
     ]
-    return page.render(facts, log=None, figures=figures)
 
 
-def _run_figures(log: Log) -> Captioned:
+def _batch_figures(entries: list[Entry]) -> Captioned:
+    return [
+        ("Speed-up against size", "", charts.speedups(entries)),
+        ("Which strategies won", "", charts.winning_strategies(entries)),
+    ]
+
+
+def _log_figures(entry: Entry) -> Captioned:
+    log = entry.log
     assert log.header is not None
-    times, sizes = charts.contenders(log) or (None, None)
+    times, sizes = charts.contenders(entry) or (None, None)
     winner = log.result.plan if log.result else None
     return [
         ("Sparsity", "", charts.sparsity(log.header)),
@@ -72,6 +89,4 @@ def _run_figures(log: Log) -> Captioned:
 
 
 def _data_url(figure: "Figure") -> str:
-    image = io.BytesIO()
-    figure.savefig(image, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type")))
-    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+    return "data:image/svg+xml;base64," + base64.b64encode(image_bytes(figure, "svg")).decode()

@@ -1,5 +1,6 @@
 """The strategy graph or a plan, as text, DOT or a matplotlib figure."""
 
+import io
 import itertools
 import json
 import textwrap
@@ -71,6 +72,14 @@ def new_figure(width: float, height: float) -> "Figure":
     except ImportError:
         raise ImportError('pictures need the extra "sparsepath[report]"') from None
     return Figure(figsize=(width, height), layout="constrained")
+
+
+def image_bytes(figure: "Figure", suffix: str) -> bytes:
+    """The figure as an "svg" or "png" file."""
+    image = io.BytesIO()
+    metadata = dict.fromkeys(("Date", "Type")) if suffix == "svg" else None
+    figure.savefig(image, format=suffix, dpi=150, metadata=metadata)
+    return image.getvalue()
 
 
 def draw(graph: nx.DiGraph) -> "Figure":

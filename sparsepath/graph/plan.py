@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from sparsepath.graph.successions import check_path, strategy_named
 from sparsepath.strategies import BandRows, Compress, PlanError, Stage, Strategy
+from sparsepath.system.files import write_whole
 
 PLAN_VERSION = 1
 
@@ -81,7 +82,7 @@ class Plan:
         return cls(_path(data["trunk"]), tuple(map(_path, data["bands"])))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        Path(path).write_text(json.dumps(self.to_dict(), indent=2) + "\n", encoding="utf-8")
+        write_whole(path, json.dumps(self.to_dict(), indent=2) + "\n")
 
     @classmethod
     def load(cls, source: "Plan | Mapping[str, Any] | str | os.PathLike[str]") -> "Plan":
@@ -94,7 +95,7 @@ class Plan:
             return cls.from_dict(json.loads(Path(source).read_bytes()))
         except PlanError as error:
             raise PlanError(f"{source}: {error}") from None
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise PlanError(f"{source}: not a plan, because it is not JSON: {error}") from None
 
     def band_label(self, band: int) -> str:
@@ -109,6 +110,16 @@ class Plan:
             return joined(self.trunk + self.bands[0])
         paths = (f"  {self.band_label(at)}: {joined(path)}" for at, path in enumerate(self.bands))
         return "\n".join([joined(self.trunk), *paths])
+
+    def outline(self) -> str:
+        """A node a line, with each band's path under its row lengths."""
+        lines = [*map(str, self.trunk)]
+        for at, path in enumerate(self.bands):
+            if len(self.bands) == 1:
+                lines += map(str, path)
+            else:
+                lines += [f"  {self.band_label(at)}:", *(f"    {node}" for node in path)]
+        return "\n".join(lines)
 
     def __repr__(self) -> str:
         return f"<Plan {self}>"

@@ -28,11 +28,11 @@ def write_whole(path: PathLike, content: str | bytes | memoryview) -> None:
         if os.path.lexists(target):
             os.close(os.open(target, os.O_WRONLY))  # A rename would ignore write protection.
         with draft.open("xb") as file:
+            file.write(data)
             if target.exists():
                 shutil.copymode(target, draft)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+                file.flush()
+                os.fsync(file.fileno())  # A power cut could otherwise lose both versions.
         draft.replace(target)
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None

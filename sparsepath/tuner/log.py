@@ -3,12 +3,14 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from sparsepath.graph import Plan
+from sparsepath.system.files import PathLike, set_lock
 from sparsepath.tuner.records import LOG_VERSION, Failure, Header, Record, Result, Trial
 
 if TYPE_CHECKING:
@@ -18,7 +20,11 @@ OPENINGS = (b'{"kind": "run"', b'{"kind": "failure"')
 
 
 class LogError(ValueError):
-    pass
+    """The file is not a sound log, or not this matrix's."""
+
+
+class LogBusyError(RuntimeError):
+    """Another search is writing to the log."""
 
 
 @dataclass
@@ -61,6 +67,10 @@ class Log:
         """Of the last run. None if it did not finish."""
         return self.forward_runs[-1].result if self.forward_runs and not self.failure else None
 
+    def trials_like(self, header: Header) -> list[Trial]:
+        """The trials whose times can be compared with those of this header's run."""
+        return [t for run in self.runs if run.header.measures_like(header) for t in run.trials]
+
     def to_study(self, storage: str | None = None, name: str | None = None) -> "optuna.Study":
         """The trials as an Optuna study, in memory or at a URL such as "sqlite:///run.db"."""
         from sparsepath.tuner.study import to_study
@@ -68,9 +78,25 @@ class Log:
         return to_study(self, storage, name)
 
 
-def read_log(path: str | os.PathLike[str]) -> Log:
+def read_log(path: PathLike) -> Log:
     """The typed records of a log. A torn last line is passed over, and the file is not changed."""
     return _parse(Path(path))[0]
+
+
+def load_plan(source: Plan | Mapping[str, Any] | Log | PathLike) -> Plan:
+    """As `Plan.load`, but a log or its file stands for the winner of its last finished run."""
+    where = ""
+    if isinstance(source, str | os.PathLike) and os.path.isfile(source):
+        with open(source, "rb") as file:
+            first_line = file.readline()
+        if any(opening in first_line for opening in OPENINGS):
+            source, where = read_log(source), f"{source}: "
+    if not isinstance(source, Log):
+        return Plan.load(source)
+    winners = [run.result.plan for run in source.forward_runs if run.result]
+    if not winners:
+        raise LogError(f"{where}the log has no winner yet; tune with it again to finish its run")
+    return winners[-1]
 
 
 def _parse(path: Path) -> tuple[Log, int]:
@@ -81,9 +107,10 @@ def _parse(path: Path) -> tuple[Log, int]:
             try:
                 if line.strip():
                     _add(log, json.loads(line))
-            except (ValueError, TypeError, KeyError) as error:
+            except (ValueError, RecursionError) as error:
                 is_log = log != Log() or any(o.startswith(line[: len(o)]) for o in OPENINGS)
-                if is_log and isinstance(error, json.JSONDecodeError) and line[-1:] != b"\n":
+                is_torn = isinstance(error, json.JSONDecodeError) and line[-1:] != b"\n"
+                if is_log and is_torn:
                     break
                 problem = f"cannot read line {number}" if is_log else "not a sparsepath log"
                 raise LogError(f"{path}: {problem}: {error}") from None
@@ -93,8 +120,8 @@ def _parse(path: Path) -> tuple[Log, int]:
 
 def _add(log: Log, data: Any) -> None:
     kind = data.get("kind") if isinstance(data, dict) else None
-    if kind in (Header.kind, Failure.kind) and data["version"] != LOG_VERSION:
-        raise ValueError(f"its format version is {data['version']!r}, not {LOG_VERSION}")
+    if kind in (Header.kind, Failure.kind) and data.get("version") != LOG_VERSION:
+        raise ValueError(f"its format version is {data.get('version')!r}, not {LOG_VERSION}")
     if kind == Header.kind:
         log.runs.append(Run(Header.from_dict(data)))
         log.failure = None
@@ -108,66 +135,97 @@ def _add(log: Log, data: Any) -> None:
         raise ValueError('expected a record of kind "run", then "trial" or "result"')
 
 
-def append(path: Path, record: Record) -> None:
-    with path.open("ab") as file:
-        file.write(json.dumps(record.to_dict(), allow_nan=False).encode() + b"\n")
-
-
-def _pending(path: Path) -> Path:
-    """Holds the plan that is being tried. Finding it means that the process died there."""
-    return path.with_name(path.name + ".pending")
-
-
-def reopen(path: Path, digest: str | None = None) -> Log:
-    """Make a log ready for appending after whatever ended its last writer, or create it.
-
-    A file that is not a log, or the log of a matrix with another digest, is refused untouched.
-    """
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch()
-    log, length = _parse(path)
-    if digest and log.runs and log.runs[0].header.matrix["digest"] != digest:
-        raise LogError(f"{path}: the log belongs to another matrix or dtype; choose another file")
-    with path.open("rb+") as file:
-        file.truncate(length)
-        file.seek(max(length - 1, 0))
-        if file.read() not in (b"", b"\n"):
-            file.write(b"\n")
-    with contextlib.suppress(FileNotFoundError, ValueError):
-        killer = Trial(Plan.load(_pending(path)), "crashed", error="the process died here")
-        if log.runs and log.runs[-1].result is None:
-            log.runs[-1].trials.append(killer)
-            append(path, killer)
-    _pending(path).unlink(missing_ok=True)
-    return log
-
-
 class LogWriter:
-    """Appends one run. Without a path it keeps nothing."""
+    """The one writer of a log, until its `with` block ends. Without a path it keeps nothing.
 
-    def __init__(self, path: Path | None = None, header: Header | None = None) -> None:
-        self._path = path
+    It creates the log, or mends what the end of the last writer left. A header opens a new run.
+    A file that is not a log, or is another matrix's or another writer's, is refused untouched.
+    """
+
+    def __init__(self, path: PathLike | None = None, header: Header | None = None) -> None:
+        self.found = Log()
+        """The log as it was before this writer's own records."""
         self.earlier: list[Trial] = []
         """Trials of earlier runs that were measured like this one's."""
-        if path is None or header is None:
+        self._file = None
+        if path is None:
             return
-        for run in reopen(path, header.matrix["digest"]).runs:
-            if (run.header.machine, run.header.transposed) == (header.machine, header.transposed):
-                self.earlier += run.trials
-        self.write(header)
+        self._path = Path(path)
+        self._pending = Path(f"{os.path.realpath(path)}.pending")
+        """Holds the plan that is being tried. Finding it means that the process died there."""
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._file = self._path.open("ab+", buffering=0)
+        try:
+            if not set_lock(self._file, True):
+                raise LogBusyError(f"{path}: the log is in use by another search")
+            self._resume(header)
+        except BaseException:
+            self.close()
+            raise
+
+    def _resume(self, header: Header | None) -> None:
+        assert self._file is not None
+        self.found, length = _parse(self._path)
+        runs = self.found.runs
+        if header and runs and runs[0].header.matrix["digest"] != header.matrix["digest"]:
+            raise LogError(
+                f"{self._path}: the log belongs to another matrix or dtype; choose another file"
+            )
+        self._file.truncate(length)
+        self._file.seek(max(length - 1, 0))
+        if self._file.read(1) not in (b"", b"\n"):
+            self.append(b"\n")
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            killer = Trial(Plan.load(self._pending), "crashed", error="the process died here")
+            if runs and runs[-1].result is None:
+                runs[-1].trials.append(killer)
+                self.write(killer)
+        self._pending.unlink(missing_ok=True)
+        if header:
+            self.earlier = _without_single_crashes(self.found.trials_like(header))
+            self.write(header)
+
+    def append(self, lines: bytes) -> None:
+        """On a full disk the last line is left torn, and the next writer removes it."""
+        try:
+            while self._file and lines:
+                lines = lines[self._file.write(lines) :]
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self._path)) from None
 
     def write(self, record: Record) -> None:
-        if self._path is not None:
-            append(self._path, record)
+        if self._file:
+            self.append(json.dumps(record.to_dict(), allow_nan=False).encode() + b"\n")
+        if isinstance(record, Result):
+            self.close()
 
     @contextlib.contextmanager
     def attempting(self, plan: Plan) -> Iterator[None]:
-        if self._path is None:
+        if self._file is None:
             yield
             return
         try:
-            plan.save(_pending(self._path))
+            plan.save(self._pending)
             yield
         finally:
-            _pending(self._path).unlink(missing_ok=True)
+            self._pending.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        file, self._file = self._file, None
+        if file:
+            with file:
+                set_lock(file, False)  # A forked child would otherwise keep the lock.
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def _without_single_crashes(trials: list[Trial]) -> list[Trial]:
+    """A kill from outside strikes an innocent plan, so only two crashes in a row condemn one."""
+    crashes = Counter[Plan]()
+    for trial in trials:
+        crashes[trial.plan] = crashes[trial.plan] + 1 if trial.status == "crashed" else 0
+    return [trial for trial in trials if trial.status != "crashed" or crashes[trial.plan] > 1]

@@ -1,12 +1,23 @@
 """The typed records of a search, and their form in a log or the cache."""
 
 import math
-from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Self
+from collections.abc import Iterable
+from dataclasses import MISSING, dataclass, field, fields
+from typing import Annotated, Any, ClassVar, Self
 
-from sparsepath.graph import Plan
+from sparsepath.graph import Plan, presets
+from sparsepath.strategies import Input
+from sparsepath.tuner.schema import Seconds, checked
 
 LOG_VERSION = 1
+
+_MATRIX_KEYS = {
+    **dict.fromkeys(("rows", "columns", "nnz"), int),
+    **dict.fromkeys(("dtype", "digest"), str),
+    **dict.fromkeys(("density", "row_lengths"), list[list[int]]),
+    "name": str | None,
+}
+_MACHINE_KEYS = {"device": str, "name": str, "threads": int}
 
 
 @dataclass(frozen=True)
@@ -19,11 +30,21 @@ class Record:
         return {"kind": self.kind, **plain}
 
     @classmethod
-    def from_dict(cls, data: dict[str, Any]) -> Self:
-        known = {spec.name: data[spec.name] for spec in fields(cls) if spec.name in data}
-        if "plan" in known:
-            known["plan"] = Plan.from_dict(known["plan"])
-        return cls(**known)
+    def from_dict(cls, data: Any) -> Self:
+        """Raises ValueError unless the data is a sound record. Unknown keys are passed over."""
+        checked(data, dict[str, Any], f"a {cls.kind}")
+        known = {}
+        for spec in fields(cls):
+            if spec.name in data:
+                known[spec.name] = checked(data[spec.name], spec.type, spec.name)
+            elif spec.default is spec.default_factory is MISSING:
+                raise ValueError(f"the {cls.kind} has no {spec.name}")
+        record = cls(**known)
+        record._check()
+        return record
+
+    def _check(self) -> None:
+        """Raise ValueError if fields of the right types still make no sense."""
 
 
 @dataclass(frozen=True)
@@ -33,12 +54,28 @@ class Header(Record):
     kind = "run"
     version: int
     started: str
-    matrix: dict[str, Any]
-    machine: dict[str, Any]
+    matrix: Annotated[dict[str, Any], _MATRIX_KEYS]
+    machine: Annotated[dict[str, Any], _MACHINE_KEYS]
     versions: dict[str, str]
     options: dict[str, Any]
     transposed: bool = False
     """The run searches for the matrix's transpose."""
+
+    def _check(self) -> None:
+        Input(self.matrix["dtype"])
+        widths = {len(row) for row in self.matrix["density"]}
+        if len(widths) > 1 or (self.matrix["nnz"] and not any(map(any, self.matrix["density"]))):
+            raise ValueError("matrix.density must be a grid of the nonzeros")
+        if any(len(pair) != 2 for pair in self.matrix["row_lengths"]):
+            raise ValueError("matrix.row_lengths must be a list of pairs")
+
+    def measures_like(self, other: "Header") -> bool:
+        """Whether the two runs of one matrix time the same product on the same machine."""
+        product = {"vectors": 1, "tolerance": 0.0}
+        return (self.machine, self.transposed) == (other.machine, other.transposed) and all(
+            self.options.get(name, default) == other.options.get(name, default)
+            for name, default in product.items()
+        )
 
 
 @dataclass(frozen=True)
@@ -47,18 +84,22 @@ class Trial(Record):
     plan: Plan
     status: str
     """ok, or why not: misfit, too_large, out_of_memory, wrong_result, error or crashed."""
-    seconds: float | None = None
-    """The median of `samples`."""
+    seconds: Seconds | None = None
+    """The median of `samples`, corrected for the load by the leader's time beside it."""
     samples: list[float] = field(default_factory=list)
     phases: dict[str, float] = field(default_factory=dict)
     origin: str = ""
-    """predicted, neighbour, optuna, final, or the name of a preset."""
+    """predicted, neighbour, optuna, random, final, or the name of a preset."""
     elapsed: float = 0.0
     """Seconds from the start of the run to the end of the trial."""
     bytes_per_nonzero: float | None = None
-    share: float = 1.0
+    share: Annotated[float, 1e-15] = 1.0
     """The share of the nonzeros that it ran on. Times are scaled to the whole matrix."""
     error: str | None = None
+
+    def _check(self) -> None:
+        if (self.status == "ok") != (self.seconds is not None):
+            raise ValueError("a trial has seconds if its status is ok, and only then")
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,9 +108,10 @@ class Result(Record):
 
     kind = "result"
     plan: Plan
-    seconds: float
+    seconds: Seconds
     baseline: str
-    baseline_seconds: float
+    baseline_seconds: Seconds | None
+    """None if the baseline could not be built."""
     gflops: float
     bytes_per_nonzero: float
     trials: int
@@ -79,28 +121,34 @@ class Result(Record):
     """search, prediction or cache."""
 
     @property
-    def speedup(self) -> float:
-        return self.baseline_seconds / self.seconds
+    def speedup(self) -> float | None:
+        return self.baseline_seconds and self.baseline_seconds / self.seconds
 
     @property
     def break_even(self) -> int | None:
         """Products after which the search has paid for itself. None if it never does."""
-        saved = self.baseline_seconds - self.seconds
+        saved = (self.baseline_seconds or 0.0) - self.seconds
         return math.ceil(self.search_seconds / saved) if saved > 0 else None
 
     def to_dict(self) -> dict[str, Any]:
         return {**super().to_dict(), "speedup": self.speedup, "break_even": self.break_even}
 
-    def figures(self) -> list[tuple[str, str]]:
-        """The figures as (label, text)."""
-        baseline = f"{self.baseline} ({format_seconds(self.baseline_seconds)})"
+    def figures(self, best_preset: tuple[str, float] | None = None) -> list[tuple[str, str]]:
+        """The figures as (label, text). `best_preset` is a name and its seconds."""
+        peers = [(self.baseline, self.baseline_seconds), *filter(None, [best_preset])]
+        speedups = (
+            f"{seconds / self.seconds:.2f}x {name} ({format_seconds(seconds)})"
+            for name, seconds in peers
+            if seconds
+        )
+        repaid = "never" if self.baseline_seconds else "unknown"
         found = f"{self.trials} trials" if self.source == "search" else f"from the {self.source}"
         return [
             ("time", format_seconds(self.seconds)),
             ("GFLOP/s", f"{self.gflops:.3g}"),
-            ("speed-up", f"{self.speedup:.2f}x {baseline}"),
+            ("speed-up", ", ".join(speedups) or f"unknown, as {self.baseline} did not run"),
             ("bytes a nonzero", f"{self.bytes_per_nonzero:.2f}"),
-            ("break-even", "never" if self.break_even is None else f"{self.break_even:,} products"),
+            ("break-even", repaid if self.break_even is None else f"{self.break_even:,} products"),
             ("search", f"{found} in {self.search_seconds:.2f} s"),
         ]
 
@@ -120,6 +168,19 @@ class Failure(Record):
     """error, crashed or timeout."""
     error: str
     version: int = LOG_VERSION
+
+
+def preset_trials(trials: Iterable[Trial]) -> dict[str, Trial]:
+    """The last trial of each preset that was timed, by its name and with the fastest first."""
+    timed = [trial for trial in trials if trial.seconds]
+    plans = presets(timed[0].plan.dtype) if timed else {}
+    found = {n: t for t in timed for n, plan in plans.items() if n == t.origin or plan == t.plan}
+    return dict(sorted(found.items(), key=lambda item: item[1].seconds or 0.0))
+
+
+def best_preset(trials: Iterable[Trial]) -> tuple[str, float] | None:
+    """The fastest preset's name and seconds."""
+    return next(((name, t.seconds or 0.0) for name, t in preset_trials(trials).items()), None)
 
 
 def format_seconds(seconds: float) -> str:

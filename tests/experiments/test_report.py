@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 import sparsepath
-from sparsepath.tuner.log import append
+from sparsepath.tuner.log import LogWriter
 from sparsepath.tuner.records import Failure
 from tests.cases import write_matrices
 
@@ -33,7 +33,8 @@ class Page(HTMLParser):
 def logs(tmp_path):
     write_matrices(tmp_path, f"{NAME}.mtx")
     sparsepath.tune(tmp_path / f"{NAME}.mtx", trials=15, log=tmp_path / "logs/a.jsonl")
-    append(tmp_path / "logs/b.jsonl", Failure("broken", "error", "line 3: <script>"))
+    with LogWriter(tmp_path / "logs/b.jsonl") as log:
+        log.write(Failure("broken", "error", "line 3: <script>"))
     (tmp_path / "logs/c.jsonl").write_text("damaged\n")
     return tmp_path / "logs"
 

@@ -61,7 +61,7 @@ def test_budget_zero_takes_the_best_of_a_log_into_account(log):
     assert sparsepath.tune(random_matrix(), budget=0, log=log).plan == best.plan
 
 
-def test_a_candidate_that_killed_the_process_is_not_tried_again(log):
+def test_a_candidate_that_killed_the_process_gets_one_more_chance(log):
     script = """
 import os, signal, sys, sparsepath
 from sparsepath.matrices import gallery
@@ -74,10 +74,11 @@ def fatal(plan, *rest):
 bench.lower = fatal
 sparsepath.tune(gallery.mesh(100), trials=4, log=sys.argv[1])
 """
-    statuses = [subprocess.run([sys.executable, "-c", script, log]).returncode for _ in range(2)]
-    assert statuses == [-9, 0]
+    statuses = [subprocess.run([sys.executable, "-c", script, log]).returncode for _ in range(3)]
+    assert statuses == [-9, -9, 0]
     trials = sparsepath.read_log(log).trials
-    assert [trial.status for trial in trials] == ["ok", "crashed", "ok", "ok", "ok", "ok"]
+    fatal = sparsepath.graph.presets()["csr_scalar"]
+    assert [trial.status for trial in trials if trial.plan == fatal] == ["crashed", "crashed"]
 
 
 @pytest.mark.parametrize(

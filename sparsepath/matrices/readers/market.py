@@ -90,7 +90,7 @@ def _no_values(header: Header) -> NDArray[Any]:
 
 
 def _wrong_count(count: int, needed: int, header: Header) -> ValueError:
-    hint = ", so it may be truncated" if count < needed else ""
+    hint = ", so it may be truncated or cut short" if count < needed else ""
     return ValueError(
         f"line {header.size_line}: the size line calls for {needed:,} entries "
         f"and the file has {count:,}{hint}"

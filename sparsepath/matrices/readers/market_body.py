@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparsepath.matrices.readers.market_header import (
+    CUT_SHORT,
     Header,
     content,
     quote,
@@ -36,6 +37,8 @@ class _Chunk:
 
     text: str
     first_line: int
+    unended_line: int | None
+    """The file's last line, if it has no line end."""
 
     @cached_property
     def entry_lines(self) -> list[tuple[int, str]]:
@@ -44,7 +47,8 @@ class _Chunk:
 
     def error(self, entry: int, cause: str) -> ValueError:
         number, line = self.entry_lines[entry]
-        return ValueError(f"line {number}: {cause}, found {quote(line)}")
+        hint = f"; {CUT_SHORT}" if number == self.unended_line else ""
+        return ValueError(f"line {number}: {cause}, found {quote(line)}{hint}")
 
     def refuse(self, faulty: NDArray[np.bool_], cause: str) -> None:
         if faulty.any():
@@ -70,7 +74,10 @@ def _chunks(text: IO[str], header: Header) -> Iterator[tuple[_Chunk, Task[Entrie
     line, started = header.size_line + 1, []
     while block := text.read(CHUNK_CHARACTERS):
         block += read_line(text)
-        chunk = _Chunk(block if block.endswith("\n") else f"{block}\n", line)
+        if block.endswith("\n"):
+            chunk = _Chunk(block, line, None)
+        else:
+            chunk = _Chunk(f"{block}\n", line, line + block.count("\n"))
         encoded = _with_e_exponents(chunk.text).encode()
         lines = int(np.count_nonzero(np.frombuffer(encoded, np.uint8) == ord("\n")))
         started.append((chunk, Task(parse_plain, encoded, lines, header)))

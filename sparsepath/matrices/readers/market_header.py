@@ -19,7 +19,9 @@ _VALUE_FIELDS = {
     "pattern": 0,
 }
 _SYMMETRIES = ("general", "symmetric", "skew-symmetric", "hermitian")
+_BANNER = "%%matrixmarket"
 _EXAMPLE = "'%%MatrixMarket matrix coordinate real general'"
+CUT_SHORT = "the file ends inside this line, so it may be cut short"
 
 _FOREIGN_STARTS = {
     ("version https://git-lfs",): "this is a Git LFS pointer, so run 'git lfs pull'",
@@ -31,6 +33,10 @@ _FOREIGN_STARTS = {
     ("MATLAB ",): "this is a MATLAB file, so end its name with .mat",
     ("\ufffd\ufffd%\0", "\ufffd\ufffd\0%", "%\0", "\0%"): "this is UTF-16, so save it as UTF-8",
 }
+
+
+class ForeignFormatError(ValueError):
+    """Nothing shows that the file is in a format that has a reader."""
 
 
 @dataclass(frozen=True)
@@ -67,17 +73,19 @@ def read_header(text: IO[str]) -> Header:
             elif content(line):
                 return _parse_size(content(line), number, *banner)
         except ValueError as error:
-            raise ValueError(f"line {number}: {error}") from None
+            is_market = banner or _BANNER.startswith(line.lower()[: len(_BANNER)])
+            hint = f"; {CUT_SHORT}" if is_market and not line.endswith("\n") else ""
+            raise type(error)(f"line {number}: {error}{hint}") from None
     if banner is None:
         raise ValueError("the file is empty")
-    raise ValueError("the file ends before its size line, so it may be truncated")
+    raise ValueError("the file ends before its size line, so it may be truncated or cut short")
 
 
 def read_line(text: IO[str]) -> str:
     """The rest of the current line, or an empty string at the end of the file."""
     line = text.readline(LONGEST_LINE)
     if len(line) == LONGEST_LINE:
-        raise ValueError(f"a line is longer than the limit of {LONGEST_LINE:,} characters")
+        raise ForeignFormatError(f"a line is longer than the limit of {LONGEST_LINE:,} characters")
     return line
 
 
@@ -100,9 +108,12 @@ def quote(text: str) -> str:
 def _parse_banner(line: str) -> tuple[str, str, str, str]:
     words = content(line.lstrip("%")).lower().replace("matrix market", "matrixmarket").split()
     if words[:1] != ["matrixmarket"]:
-        hints = (hint for starts, hint in _FOREIGN_STARTS.items() if line.startswith(starts))
-        hint = next(hints, f"expected one like {_EXAMPLE}, found {quote(line)}")
-        raise ValueError(f"no Matrix Market banner: {hint}")
+        for starts, hint in _FOREIGN_STARTS.items():
+            if line.startswith(starts):
+                raise ValueError(f"no Matrix Market banner: {hint}")
+        raise ForeignFormatError(
+            f"no Matrix Market banner: expected one like {_EXAMPLE}, found {quote(line)}"
+        )
     # As in NIST's reader, a remark may follow the five words, unless it names a symmetry.
     if len(words) < 4 or any(word in _SYMMETRIES for word in words[5:]):
         raise ValueError(f"the banner needs five words, as in {_EXAMPLE}, found {quote(line)}")

@@ -6,6 +6,7 @@ import os
 import tarfile
 import zipfile
 import zlib
+from dataclasses import dataclass
 from typing import IO
 
 import scipy.sparse as sp
@@ -18,29 +19,46 @@ from sparsepath.matrices.readers.containers import (
     split,
 )
 from sparsepath.matrices.readers.market import read_market
+from sparsepath.matrices.readers.market_header import ForeignFormatError
 from sparsepath.matrices.readers.matlab import read_mat
 from sparsepath.matrices.readers.npz import read_npz
 
-_READERS = {".npz": read_npz, ".mat": read_mat}
 _ARCHIVES = {".tar": read_tar, ".zip": read_zip}
-_SUFFIXES = (*MARKET_SUFFIXES, *_READERS, *_ARCHIVES)
+_SUFFIXES = (*MARKET_SUFFIXES, ".npz", ".mat", *_ARCHIVES)
 
 _DAMAGE = (OSError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
 
 
-def read_matrix(path: str | os.PathLike[str]) -> sp.csr_array:
+@dataclass(frozen=True)
+class MatrixFile(os.PathLike[str]):
+    """A path that carries the name of a variable through `tune` to `read_matrix`."""
+
+    path: str | os.PathLike[str]
+    variable: str | None = None
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+
+def read_matrix(path: str | os.PathLike[str], variable: str | None = None) -> sp.csr_array:
     """The matrix in a file, as canonical CSR.
 
     Reads Matrix Market (plain, `.gz`, `.bz2`, `.xz`, or inside a tar or zip archive), SciPy's
     `.npz` and MATLAB's `.mat`. Bad content raises ValueError, which names the file, the line if
     there is one, and the cause. A file that cannot be opened raises OSError.
+
+    `variable` chooses among the sparse matrices of a `.mat` file, as in "A" or "model.S".
     """
+    if variable is None and isinstance(path, MatrixFile):
+        variable = path.variable
     path = os.fspath(path)
     with open(path, "rb") as file:
         try:
             if not file.peek(1):
                 raise ValueError("the file is empty")
-            return _read(file, path)
+            return _read(file, path, variable)
+        except ForeignFormatError as error:
+            cause = f"{error}; sparsepath reads {', '.join(_SUFFIXES)}"
         except ValueError as error:
             cause = str(error)
         except MemoryError as error:
@@ -48,6 +66,8 @@ def read_matrix(path: str | os.PathLike[str]) -> sp.csr_array:
         except EOFError:
             cause = "the compressed data is truncated; download or copy the file again"
         except RuntimeError as error:  # How zipfile reports passwords and unknown methods.
+            if split(path)[1] not in (".zip", ".npz"):
+                raise
             cause = f"the file cannot be unpacked: {error}"
         except _DAMAGE as error:
             # Decompressors raise OSError with no number, and a corrupt offset fails to seek.
@@ -71,9 +91,13 @@ def matrix_name(path: str | os.PathLike[str]) -> str:
     return name
 
 
-def _read(file: IO[bytes], path: str) -> sp.csr_array:
+def _read(file: IO[bytes], path: str, variable: str | None) -> sp.csr_array:
     _, kind, packing = split(path)
+    if variable is not None and kind != ".mat":
+        raise ValueError("only a .mat file has variables to choose from")
     with open_packed(file, packing) as stream:
         if kind in _ARCHIVES:
             return _ARCHIVES[kind](stream, matrix_name(path))
-        return _READERS.get(kind, read_market)(stream)
+        if kind == ".mat":
+            return read_mat(stream, variable)
+        return read_npz(stream) if kind == ".npz" else read_market(stream)

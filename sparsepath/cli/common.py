@@ -1,16 +1,23 @@
 """Options and ways of printing that the commands share."""
 
 import json
+import sys
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
+
+if TYPE_CHECKING:
+    from sparsepath.graph import Plan
 
 AsJson = Annotated[bool, typer.Option("--json", help="Write only JSON to standard output.")]
 DeviceName = Annotated[Literal["cpu", "cuda"], typer.Option(help="Where the product runs.")]
 Plugins = Annotated[
     list[str] | None,
     typer.Option("--plugin", help="A module or .py file that registers strategies."),
+]
+Variable = Annotated[
+    str | None, typer.Option(metavar="NAME", help='The matrix in a .mat file, such as "model.S".')
 ]
 
 
@@ -24,6 +31,11 @@ def load_plugins(plugins: list[str] | None) -> None:
 def printable(text: str) -> str:
     """A file's name must not steer the terminal."""
     return "".join(letter if letter.isprintable() else "?" for letter in text)
+
+
+def plan_text(plan: "Plan") -> str:
+    """A terminal gets a node a line. A pipe gets a path a line, for other programs to read."""
+    return plan.outline() if sys.stdout.isatty() else str(plan)
 
 
 def print_json(data: Any) -> None:
