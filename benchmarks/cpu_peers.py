@@ -1,11 +1,12 @@
-"""The CPU peers: SciPy, MKL with and without `optimize`, and a threaded CSR loop."""
+"""The CPU peers: libraries (SciPy, MKL and a threaded CSR loop), and the classic formats."""
 
 import functools
+import warnings
 
 import numba
 import numpy as np
 
-from benchmarks import mkl
+from benchmarks import classic, mkl
 from benchmarks.method import check, timed
 from sparsepath.system.memory import allocate
 
@@ -27,22 +28,42 @@ def threaded_csr(matrix, x, y):
     return functools.partial(_csr_loop, matrix.indptr, matrix.indices, matrix.data, shares, x, y)
 
 
-def peers(matrix, x, y, transpose=False):
-    """Checked calls by name, and the seconds that each took to set up."""
+def is_library(name):
+    """Whether a peer is one of the libraries, and not one of the classic formats in C."""
+    return name.startswith(("SciPy", "MKL", "CSR loop"))
+
+
+def peers(matrix, x, y, transpose=False, avx2=False):
+    """Checked calls by name, and the seconds that each took to set up.
+
+    A peer that refuses the matrix is left out. `avx2` builds the classic formats for AVX2.
+    """
     product = matrix.T if transpose else matrix
     makers = {}
     if x.ndim == 1 and not transpose:
         makers["CSR loop"] = lambda: threaded_csr(matrix, x, y)
+        makers |= classic.makers(matrix, x, y, avx2)
     if mkl.library():
         block = x if x.ndim == 2 else None
-        makers["MKL"] = lambda: mkl.Matrix(matrix, False, transpose, block).bind(x, y)
-        makers["MKL optimized"] = lambda: mkl.Matrix(matrix, True, transpose, block).bind(x, y)
+
+        def on_mkl(optimize, symmetric):
+            return lambda: mkl.Matrix(matrix, optimize, transpose, block, symmetric).bind(x, y)
+
+        makers["MKL"], makers["MKL optimized"] = on_mkl(False, False), on_mkl(True, False)
+        makers["MKL symmetric"] = on_mkl(True, True)
     calls, setup = {"SciPy": lambda: product @ x}, {}
     for name, make in makers.items():
-        calls[name], setup[name] = timed(make)
-        y.fill(np.nan)
-        calls[name]()
-        check(name, product.tocsr(), x, y)
+        try:
+            call, seconds = timed(make)
+            y.fill(np.nan)
+            call()
+            check(name, product.tocsr(), x, y)
+        except ValueError:  # The peer is not meant for this matrix.
+            continue
+        except Exception as error:
+            warnings.warn(f"{name} is left out: {error}", stacklevel=2)
+        else:
+            calls[name], setup[name] = call, seconds
     return calls, setup
 
 

@@ -6,8 +6,10 @@ import importlib.metadata
 import weakref
 
 import numpy as np
+import scipy.sparse as sp
 
-NON_TRANSPOSE, TRANSPOSE, GENERAL, ROW_MAJOR, COLUMN_MAJOR = 10, 11, 20, 101, 102
+NON_TRANSPOSE, TRANSPOSE, ROW_MAJOR, COLUMN_MAJOR = 10, 11, 101, 102
+GENERAL, SYMMETRIC, UPPER, NON_UNIT = 20, 21, 41, 50
 LETTERS = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
 
 
@@ -19,10 +21,19 @@ class Description(ctypes.Structure):
 def library():
     """The library of the `mkl` package, or None if that is not installed."""
     try:
-        files = importlib.metadata.files("mkl")
+        return ctypes.CDLL(str(_installed("mkl", "libmkl_rt.so")))
     except importlib.metadata.PackageNotFoundError:
         return None
-    return ctypes.CDLL(str(next(f for f in files if f.name.startswith("libmkl_rt.so")).locate()))
+
+
+def openmp_library():
+    """The path of the OpenMP runtime that MKL's threads belong to."""
+    return _installed("intel-openmp", "libiomp5.so")
+
+
+def _installed(package, name):
+    files = importlib.metadata.files(package)
+    return min(file.locate().resolve() for file in files if file.name.startswith(name))
 
 
 def _check(status):
@@ -45,11 +56,14 @@ def _scalar(value, dtype):
 class Matrix:
     """A handle on a copy of a CSR matrix, optimised for one kind of product or not at all."""
 
-    def __init__(self, matrix, optimize, transpose=False, block=None):
-        mkl, self.matrix = library(), matrix.copy()
+    def __init__(self, matrix, optimize, transpose=False, block=None, symmetric=False):
+        """With `symmetric`, MKL is given the upper triangle alone."""
+        if symmetric and (matrix.shape[0] != matrix.shape[1] or (matrix != matrix.T).nnz):
+            raise ValueError("the matrix is not symmetric")
+        mkl, self.matrix = library(), sp.triu(matrix, format="csr") if symmetric else matrix.copy()
         self._name = f"mkl_sparse_{LETTERS[matrix.dtype.name]}_"
         self._operation = TRANSPOSE if transpose else NON_TRANSPOSE
-        self._description = Description(GENERAL, 40, 50)
+        self._description = Description(SYMMETRIC if symmetric else GENERAL, UPPER, NON_UNIT)
         self._handle = handle = ctypes.c_void_p()
         indptr, indices, data = self.matrix.indptr, self.matrix.indices, self.matrix.data
         arrays = map(_pointer, (indptr, indptr[1:], indices, data))
