@@ -82,7 +82,7 @@ class Integer:
     def __rsub__(self, other: int) -> "Integer":
         return Integer(self.code, str(other)) - self
 
-    def __mul__(self, other: int) -> "Index":
+    def __mul__(self, other: "Index") -> "Index":
         return self._apply("mul", other, 1) if other else 0
 
     def __floordiv__(self, other: int) -> "Integer":
@@ -97,7 +97,7 @@ class Integer:
     def __rshift__(self, other: int) -> "Integer":
         return self._apply("lshr", other, 0)
 
-    __radd__ = __add__
+    __radd__, __rmul__ = __add__, __mul__
 
 
 Index = Integer | int

@@ -20,7 +20,7 @@ def _initialise(native: bool) -> None:
 
 
 def _target_machine(
-    triple: str, cpu: str, features: frozenset[str], level: int = 2
+    triple: str, cpu: str, features: frozenset[str], level: int = 2, **settings: str
 ) -> llvm.TargetMachine:
     native = triple == llvm.get_process_triple()
     _initialise(native)
@@ -28,7 +28,9 @@ def _target_machine(
     known = {*features, *(llvm.get_host_cpu_features() if native else ())}
     flags = ",".join(("+" if name in features else "-") + name for name in sorted(known))
     target = llvm.Target.from_triple(triple)
-    return target.create_target_machine(cpu=cpu, features=flags, opt=level, jit=native)
+    return target.create_target_machine(
+        cpu=cpu, features=flags, opt=level, **(settings or {"jit": native})
+    )
 
 
 def _parse(source: str, triple: str, context: llvm.ContextRef) -> llvm.ModuleRef:
@@ -71,5 +73,7 @@ def compile_source(source: str, device: Device) -> MachineCode:
 
 
 def assembly(source: str, device: Device) -> str:
-    machine = _target_machine(device.triple, device.architecture, device.features)
+    """Position-independent, so that any program can link it."""
+    target = device.triple, device.architecture, device.features
+    machine = _target_machine(*target, reloc="pic", codemodel="small")
     return str(machine.emit_assembly(_parse(source, device.triple, llvm.create_context())))
