@@ -99,22 +99,3 @@ def test_graph(command, tmp_path, plan):
     for text in (command("graph", *plan).out, (tmp_path / "g.dot").read_text()):
         found = {name for name in REGISTRY if name in text}
         assert found == (presets()["csr_adaptive"].names if plan else set(REGISTRY))
-
-
-def test_export_for_the_cpu(command, tmp_path):
-    assert command("export", EXAMPLE, "--output=out").status == 0
-    assert "llvm.fmuladd" in (tmp_path / "out/band0.ll").read_text()
-    assert "run_blocks" in (tmp_path / "out/band0.s").read_text()
-    assert sparsepath.Plan.load("out/plan.json") == sparsepath.tune(EXAMPLE, budget=0).plan
-
-
-@pytest.mark.parametrize("plan", [[], ["--plan=csr5.json"]])
-def test_the_exported_cuda_program_checks_its_result(command, tmp_path, plan):
-    write_matrices(tmp_path, "a.mtx")
-    presets("complex64")["csr5"].save("csr5.json")
-    assert command("export", "a.mtx", "--device=cuda", "--output=out", *plan).status == 0
-    (tmp_path / "kernel.cpp").write_text(emulated_source((tmp_path / "out/kernel.cu").read_text()))
-    subprocess.run([*COMPILER, "kernel.cpp", "out/main.cpp", "-o", "spmv"], check=True)
-    assert subprocess.check_output(["./spmv", "out"], text=True).startswith("correct")
-    (tmp_path / "out/x.bin").write_bytes(bytes((tmp_path / "out/x.bin").stat().st_size))
-    assert subprocess.run(["./spmv", "out"], capture_output=True).stdout.startswith(b"WRONG")

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from sparsepath.system.threads import MAX_THREADS
+
 if TYPE_CHECKING:
     from sparsepath.graph import Plan
 
@@ -15,6 +17,9 @@ DeviceName = Annotated[Literal["cpu", "cuda"], typer.Option(help="Where the prod
 Plugins = Annotated[
     list[str] | None,
     typer.Option("--plugin", help="A module or .py file that registers strategies."),
+]
+Threads = Annotated[
+    int | None, typer.Option(min=1, max=MAX_THREADS, help="By default, all usable cores.")
 ]
 Variable = Annotated[
     str | None, typer.Option(metavar="NAME", help='The matrix in a .mat file, such as "model.S".')

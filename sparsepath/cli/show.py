@@ -11,6 +11,7 @@ from sparsepath.cli.common import (
     AsJson,
     DeviceName,
     Plugins,
+    Threads,
     Variable,
     load_plugins,
     plan_text,
@@ -114,10 +115,11 @@ def export(
         Path | None, Option(help="A saved plan or a log. By default, the predicted plan.")
     ] = None,
     arch: Annotated[str, Option(help="The CUDA architecture.")] = "sm_90",
+    threads: Threads = None,
     variable: Variable = None,
     plugins: Plugins = None,
 ) -> None:
-    """Write a kernel: IR and assembly, or CUDA C with its arrays and a host program."""
+    """Write a kernel: its source, its arrays, and a program that checks and times it."""
     from sparsepath.api import in_common_dtype
     from sparsepath.experiments.export import export
     from sparsepath.kernels.cpu.host import host_device
@@ -126,7 +128,7 @@ def export(
     from sparsepath.tuner.log import load_plan
 
     load_plugins(plugins)
-    target = describe(arch) if device == "cuda" else host_device()
+    target = describe(arch) if device == "cuda" else host_device(threads)
     loaded, matrix = load_plan(plan) if plan else None, read_matrix(file, variable)
     if loaded:
         matrix, loaded = in_common_dtype(matrix, loaded)

@@ -9,8 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from sparsepath.graph import Plan
-from sparsepath.kernels.cpu.jit import assembly
-from sparsepath.kernels.cpu.program import kernels
+from sparsepath.experiments.c_program import c_files
 from sparsepath.kernels.cuda.generator import generate, template
 from sparsepath.layout.lowering import lower
 from sparsepath.layout.partitioner import Partitioner
@@ -31,9 +30,10 @@ def export(matrix: sp.csr_array, plan: Plan | None, device: Device, folder: Path
     """Without a plan, the predicted one is taken. Returns the files that were written."""
     plan = plan or predict(Space(matrix, device), Estimator(matrix, device))[0]
     layout = lower(plan, Partitioner(matrix, device))
-    texts, arrays = (
-        _cuda_files(layout, matrix) if device.kind == "cuda" else (_cpu_files(layout), {})
-    )
+    flops = 2 * matrix.nnz * Variant(layout.dtype).row_reals ** 2
+    texts, arrays = (_cuda_files if device.kind == "cuda" else c_files)(layout, flops)
+    reference = Reference(matrix, seed=0)
+    arrays |= {"x": reference.x, "expected": reference.expected, "allowed": reference.allowed}
     contents = {name: memoryview(text.encode()) for name, text in texts.items()}
     contents |= {f"{name}.bin": np.ravel(a).view(np.uint8).data for name, a in arrays.items()}
     _write_folder(folder, plan, contents)
@@ -73,18 +73,9 @@ def _checksum_line(digest: Any, name: str) -> str:
     return f"{digest.hexdigest()}  {name}"
 
 
-def _cpu_files(layout: Layout) -> dict[str, str]:
-    names = [band.fields.prefix for band in layout.bands] + [layout.fixup.prefix]
-    texts = {}
-    for name, kernel in zip(names, kernels(layout, Variant(layout.dtype)), strict=False):
-        texts[f"{name}.ll"] = kernel.text()
-        texts[f"{name}.s"] = assembly(kernel.text(), layout.device)
-    return texts
-
-
-def _cuda_files(layout: Layout, matrix: sp.csr_array) -> tuple[dict[str, str], dict[str, Array]]:
+def _cuda_files(layout: Layout, flops: int) -> tuple[dict[str, str], dict[str, Array]]:
     variant = Variant(layout.dtype)
-    kernel, reference = generate(layout, variant), Reference(matrix, seed=0)
+    kernel = generate(layout, variant)
     host = template("main.cpp").substitute(
         architecture=layout.device.architecture,
         real="float" if variant.real == np.float32 else "double",
@@ -93,7 +84,7 @@ def _cuda_files(layout: Layout, matrix: sp.csr_array) -> tuple[dict[str, str], d
         row_reals=variant.row_reals,
         partials=layout.partials,
         split_rows=layout.split_rows,
-        flops=2 * matrix.nnz * variant.row_reals**2,
+        flops=flops,
         blocks=kernel.blocks,
         threads=kernel.threads,
         arrays="\n".join(
@@ -101,5 +92,4 @@ def _cuda_files(layout: Layout, matrix: sp.csr_array) -> tuple[dict[str, str], d
             for name, array in kernel.arrays.items()
         ),
     )
-    vectors = {"x": reference.x, "expected": reference.expected, "allowed": reference.allowed}
-    return {"kernel.cu": kernel.source, "main.cpp": host}, kernel.arrays | vectors
+    return {"kernel.cu": kernel.source, "main.cpp": host}, dict(kernel.arrays)

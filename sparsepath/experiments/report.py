@@ -29,7 +29,7 @@ def page(comparison: Comparison) -> str:
         mean=geometric_mean,
         picture=_data_url,
     )
-    template = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
+    template = resources.files(__package__).joinpath("templates/report.html").read_text()
     entries = comparison.entries
     facts: dict[str, Any] = {"comparison": comparison, "entries": entries}
     if len(comparison.runs) > 1:
