@@ -1,15 +1,27 @@
 import json
+import os
+import re
+import shutil
 import signal
 import subprocess
+import sys
 from xml.etree import ElementTree
 
 import pytest
+from scipy.io import savemat
 
 import sparsepath
 from sparsepath.graph import presets
 from sparsepath.strategies import REGISTRY
-from tests.cases import EXAMPLE, SPARSEPATH, trials_in, wait_until, write_matrices
-from tests.emulation.cupy import COMPILER, emulated_source
+from tests.cases import (
+    EXAMPLE,
+    ROOT,
+    SPARSEPATH,
+    random_matrix,
+    trials_in,
+    wait_until,
+    write_matrices,
+)
 
 
 @pytest.mark.parametrize("name", ["tune", "inspect", "graph", "report", "export"])
@@ -99,3 +111,84 @@ def test_graph(command, tmp_path, plan):
     for text in (command("graph", *plan).out, (tmp_path / "g.dot").read_text()):
         found = {name for name in REGISTRY if name in text}
         assert found == (presets()["csr_adaptive"].names if plan else set(REGISTRY))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "tune a.mtx --save-plan a.mtx",
+        "tune a.mtx --save-plan ./folder/../a.mtx",
+        "tune a.mtx --save-plan b.mtx",
+        "tune a.mtx --save-plan log.csv",
+        "tune a.mtx --save-plan mine.json",
+        "tune a.mtx --log new.jsonl --save-plan folder/../new.jsonl",
+        "tune empty.mtx --log empty.mtx",
+        "tune a.mtx --log plan.txt",
+        "tune a.mtx b.mtx --save-plan plan.txt",
+        "tune a.mtx b.mtx --save-plan folder",
+        "report log.csv --output log.csv",
+        "report log.csv --output mine.csv",
+        "report log.csv --output mine.html",
+        "graph plan.txt --output plan.txt",
+        "graph plan.txt --output soft.txt",
+        "graph plan.txt --output hard.txt",
+        "graph --output plan.txt",
+        "graph --output mine.png",
+        "graph --output mine.dot",
+    ],
+)
+def test_an_output_replaces_no_input_and_no_file_of_another_kind(command, tmp_path, line):
+    write_matrices(tmp_path, "a.mtx", "b.mtx", "folder/b.json")
+    shutil.copy(ROOT / "tests/tuner/version_1/run.jsonl", "log.csv")
+    presets()["csr5"].save("plan.txt")
+    os.symlink("plan.txt", "soft.txt")
+    os.link("plan.txt", "hard.txt")
+    (tmp_path / "empty.mtx").touch()
+    for suffix in ("json", "csv", "html", "png", "dot"):
+        (tmp_path / f"mine.{suffix}").write_text('{"version": 1}')
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    done = command(*line.split())
+    assert (done.status, len(done.err.splitlines())) == (1, 1)
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
+
+
+def test_a_command_can_be_repeated_and_a_log_means_its_winner(command, tmp_path):
+    lines = [
+        f"tune {EXAMPLE} --trials 2 --log run.jsonl --save-plan plan.json",
+        *(f"report run.jsonl --output out.{suffix}" for suffix in ("csv", "html")),
+        *(f"graph run.jsonl --output out.{suffix}" for suffix in ("txt", "dot", "svg", "png")),
+        "graph --output out.txt",
+    ]
+    assert [command(*line.split()).err for line in lines * 2] == [""] * 2 * len(lines)
+    winner = sparsepath.Plan.load("plan.json")
+    assert command("graph", "run.jsonl").out == f"{winner}\n"
+    assert command("export", EXAMPLE, "--plan=run.jsonl", "--output=out").status == 0
+    assert sparsepath.Plan.load("out/plan.json") == winner
+    (tmp_path / "cut.jsonl").write_text((tmp_path / "run.jsonl").read_text().splitlines()[0])
+    assert "no winner" in command("graph", "cut.jsonl").err
+
+
+def test_a_terminal_gets_a_node_a_line_and_the_best_preset(command, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    out = command("tune", EXAMPLE, "--trials=9", "--log=run.jsonl").out
+    log = sparsepath.read_log("run.jsonl")
+    fastest = min((t for t in log.trials if t.origin in presets()), key=lambda t: t.seconds)
+    assert re.search(rf"x SciPy \(.*\), .*x {fastest.origin} \(", out)
+    assert out.startswith("\n".join(map(str, log.result.plan.trunk)))
+    presets()["csr_adaptive"].save("plan.json")
+    assert command("graph", "plan.json").out.splitlines()[2:6] == [
+        "compress",
+        "  rows of 0 to 31:",
+        "    block_nnz(least=1024)",
+        "    thread_row",
+    ]
+
+
+def test_variable_reaches_every_command(command):
+    savemat("model.mat", {"model": {"K": random_matrix(), "M": random_matrix(30, 20)}})
+    assert "model.K, model.M" in command("inspect", "model.mat").err
+    chosen = "model.mat", "--variable=model.M"
+    assert json.loads(command("inspect", *chosen, "--json").out)["rows"] == 30
+    assert command("export", *chosen, "--output=out").status == 0
+    assert command("tune", *chosen, "--budget=0", "--log=run.jsonl").status == 0
+    assert sparsepath.read_log("run.jsonl").header.matrix["rows"] == 30

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from sparsepath.graph import Plan
 from sparsepath.experiments.c_program import c_files
+from sparsepath.graph import Plan
 from sparsepath.kernels.cuda.generator import generate, template
 from sparsepath.layout.lowering import lower
 from sparsepath.layout.partitioner import Partitioner

@@ -1,11 +1,19 @@
 import json
 import shutil
 import subprocess
+from dataclasses import replace
+from pathlib import Path
+from unittest import mock
 
 import psutil
+import pytest
 
 import sparsepath
-from tests.cases import SPARSEPATH, trials_in, wait_until, write_matrices
+from sparsepath.experiments.batch import is_finished, plan_paths
+from sparsepath.experiments.job import Job, supervise
+from sparsepath.tuner.log import LogWriter
+from sparsepath.tuner.options import Options
+from tests.cases import ROOT, SPARSEPATH, trials_in, wait_until, write_matrices
 
 FATAL_PLUGIN = """
 import os, signal, sys, time
@@ -62,3 +70,47 @@ def test_a_killed_batch_leaves_no_orphan_and_resumes(command, tmp_path):
     assert command("tune", "in", "--trials=2", "--log=logs").status == 0
     logs = [sparsepath.read_log(path) for path in sorted(tmp_path.glob("logs/*"))]
     assert [(len(log.runs), log.result.trials) for log in logs] == [(2, 2), (1, 2)]
+
+
+def test_plans_go_to_a_folder_and_a_link_loop_fails_alone(command, tmp_path):
+    write_matrices(tmp_path, "in/a.mtx")
+    (tmp_path / "in/loop.mtx").symlink_to("loop.mtx")
+    (tmp_path / "in/again").symlink_to(".")
+    arguments = "tune", "in", "--budget=0", "--log=logs", "--save-plan=plans", "--json"
+    rows = json.loads(command(*arguments).out)
+    assert [(row["name"], row["status"]) for row in rows] == [("a", "ok"), ("loop", "error")]
+    assert [path.name for path in (tmp_path / "plans").iterdir()] == ["a.json"]
+    assert str(sparsepath.Plan.load("plans/a.json")) == rows[0]["plan"]
+    (tmp_path / "logs/z.jsonl").symlink_to("z.jsonl")
+    assert json.loads(command("report", "logs", "--json").out)[-1]["status"] == "unreadable"
+
+
+def test_plans_of_one_name_stay_apart():
+    jobs = [Job(file, f"log{at}.jsonl", {}) for at, file in enumerate(["a.mtx", "A.npz", "b.mtx"])]
+    assert [path.stem for path in plan_paths(jobs, Path())] == ["log0", "log1", "b"]
+
+
+def test_a_log_of_the_first_release_counts_as_finished():
+    log = ROOT / "tests/tuner/version_1/run.jsonl"
+    job = Job("a.mtx", str(log), {"device": "cpu", "threads": None})
+    options = Options(budget=None, trials=6)
+    assert is_finished(job, options)
+    assert not is_finished(job, replace(options, vectors=2))
+
+
+def test_a_crash_on_windows_is_logged_as_one(tmp_path):
+    job = Job("a.mtx", str(tmp_path / "a.jsonl"), {})
+    with mock.patch("subprocess.Popen") as popen:
+        popen.return_value.__enter__.return_value.returncode = 0xC0000005
+        list(supervise(job))
+    assert sparsepath.read_log(job.log).failure.status == "crashed"
+
+
+def test_a_job_leaves_a_log_that_another_search_took_first(tmp_path):
+    write_matrices(tmp_path, "a.mtx")
+    (tmp_path / "reads.py").write_text("import sys, time; sys.stdin.read(); time.sleep(0.5)")
+    file, log, plugin = (str(tmp_path / name) for name in ("a.mtx", "a.jsonl", "reads.py"))
+    next(steps := supervise(Job(file, log, {}, timeout=60, plugins=(plugin,))))
+    with LogWriter(log), pytest.raises(RuntimeError, match="in use"):
+        list(steps)
+    assert Path(log).read_bytes() == b""

@@ -2,8 +2,12 @@
 
 import json
 import subprocess
+import sys
+from types import SimpleNamespace
+from unittest import mock
 
 import psutil
+import pytest
 
 import sparsepath
 from sparsepath.experiments.cluster import connected
@@ -43,3 +47,14 @@ def test_a_killed_worker_loses_no_finished_trial(tmp_path):
     first, second = sparsepath.read_log(log).runs
     assert (first.result, second.result.trials) == (None, 60)
     assert not {trial.plan for trial in first.trials} & {trial.plan for trial in second.trials}
+
+
+def test_ray_does_not_start_if_the_name_that_we_patch_is_gone(monkeypatch):
+    ray = SimpleNamespace(__version__="9", init=mock.Mock())
+    ray._private = SimpleNamespace(node=SimpleNamespace(Node=SimpleNamespace()))
+    for name in [name for name in sys.modules if name.startswith("ray.")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    with pytest.raises(ImportError, match="Ray 9 was not started"), connected("local"):
+        pass
+    ray.init.assert_not_called()

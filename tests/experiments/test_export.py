@@ -21,7 +21,9 @@ PLANS = {
     "bands": (gallery.huge_rows, presets()["csr_adaptive"]),
     "split rows": (
         gallery.huge_rows,
-        sparsepath.Plan.of(START, s.AlternateSweeps(), COMPRESS, s.BlockSplit(64), s.ThreadSplit(8)),
+        sparsepath.Plan.of(
+            START, s.AlternateSweeps(), COMPRESS, s.BlockSplit(64), s.ThreadSplit(8)
+        ),
     ),
     "half storage": (
         lambda rows: (matrix := gallery.mesh(rows)) + matrix.T,

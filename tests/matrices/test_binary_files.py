@@ -1,3 +1,5 @@
+import re
+
 import h5py
 import numpy as np
 import pytest
@@ -38,6 +40,9 @@ def test_npz(tmp_path, layout, stored, read):
         ({"indptr": [0, 1, 2]}, "indptr"),
         ({"shape": [2**40, 4]}, "limit"),
         ({"shape": [2, 4, 1]}, "two-dimensional"),
+        ({"fill_value": 1.0}, "fill_value is 1"),
+        ({"fill_value": np.nan}, "fill_value is nan"),
+        ({"compressed_axes": [1]}, "compressed_axes"),
         ({"format": "lil"}, "format"),
         ({"data": np.array([1, 4, None])}, "pickled"),
         ({"data": ["1", "4", "2"]}, "'data' cannot be"),
@@ -77,6 +82,12 @@ def save_v73(path, variables):
                 pair = [("real", "f8"), ("imag", "f8")]
                 group["data"] = value.data.view(pair) if value.dtype.kind == "c" else value.data
                 group["ir"] = value.indices.astype(np.uint64)
+        elif np.asarray(value).dtype == object:
+            for at, item in enumerate(value):
+                add(file.require_group("#refs#"), f"{name}{at}", item)
+            items = [[file[f"#refs#/{name}{at}"].ref] for at in range(len(value))]
+            parent.create_dataset(name, data=items, dtype=h5py.ref_dtype)
+            parent[name].attrs["MATLAB_class"] = b"cell"
         else:
             parent[name] = value
 
@@ -118,3 +129,40 @@ def test_mat_indices_are_checked(tmp_path, save):
     save(tmp_path / "a.mat", {"A": broken})
     with pytest.raises(ValueError, match="row index"):
         read_matrix(tmp_path / "a.mat")
+
+
+@pytest.mark.parametrize("save", [save_v7, save_v73])
+def test_matrices_are_found_in_structs_and_cells(tmp_path, save):
+    path = tmp_path / "a.mat"
+    save(path, {"model": {"b": DENSE, "inner": {"S": SPARSE}}})
+    np.testing.assert_array_equal(read_matrix(path).toarray(), DENSE)
+    cell = np.empty(2, object)
+    cell[0], cell[1] = DENSE, 3 * SPARSE
+    save(path, {"model": {"S": SPARSE, "T": 2 * SPARSE}, "levels": cell})
+    for factor, name in enumerate(["model.S", "model.T", "levels{2}"], start=1):
+        np.testing.assert_array_equal(read_matrix(path, variable=name).toarray(), factor * DENSE)
+        for wrong in (None, "levels{1}"):
+            with pytest.raises(ValueError, match=re.escape(name)):
+                read_matrix(path, variable=wrong)
+
+
+def test_an_array_of_structs(tmp_path):
+    structs = np.empty(2, [("A", object)])
+    structs["A"][0], structs["A"][1] = SPARSE, 2 * SPARSE
+    save_v7(tmp_path / "a.mat", {"level": structs})
+    found = read_matrix(tmp_path / "a.mat", variable="level(2).A")
+    np.testing.assert_array_equal(found.toarray(), 2 * DENSE)
+
+
+def test_a_fill_value_of_zero_and_arrays_without_meaning_change_nothing(tmp_path):
+    np.savez(tmp_path / "a.npz", **CSR)
+    np.savez(tmp_path / "b.npz", **CSR, fill_value=0.0, compressed_axes=[0], labels=[1, 2])
+    assert (read_matrix(tmp_path / "a.npz") != read_matrix(tmp_path / "b.npz")).nnz == 0
+    with pytest.raises(ValueError, match=r"only a \.mat file"):
+        read_matrix(tmp_path / "a.npz", variable="A")
+
+
+def test_an_npz_of_another_layout_gets_a_list_of_its_arrays(tmp_path):
+    np.savez(tmp_path / "a.npz", adj_data=[1.0], labels=[0])
+    with pytest.raises(ValueError, match="adj_data, labels"):
+        read_matrix(tmp_path / "a.npz")

@@ -153,3 +153,22 @@ def test_matrix_suffixes(suffix):
 def test_other_suffixes(name):
     assert not has_matrix_suffix(name)
     assert matrix_name(name) == name
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("edges.txt", b"# from to\n0 1\n"), ("a.rua", b"Title\n 3 1 1 1\n"), ("a.npy", b"\x93NUMPY")],
+)
+def test_another_format_is_told_the_suffixes(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ValueError, match=r"reads \.mtx, .*\.npz, \.mat") as error:
+        read_matrix(tmp_path / name)
+    assert "cut short" not in str(error.value)
+
+
+def test_a_file_cut_anywhere_before_its_last_number_is_called_cut_short(tmp_path):
+    text = b"%%MatrixMarket matrix coordinate real general\n% note\n20 20 2\n11 7 -1.5e+3\n12 17 4"
+    for length in range(1, len(text)):
+        (tmp_path / "a.mtx").write_bytes(text[:length])
+        with pytest.raises(ValueError, match="cut short"):
+            read_matrix(tmp_path / "a.mtx")

@@ -1,4 +1,8 @@
+import copy
+import functools
+import itertools
 import json
+import operator
 import shutil
 import subprocess
 import sys
@@ -10,7 +14,9 @@ import pytest
 import scipy.sparse as sp
 
 import sparsepath
+from sparsepath.experiments.summary import csv_text, read_entry
 from sparsepath.matrices import gallery
+from sparsepath.tuner.log import LogWriter
 from tests.cases import assert_product, random_matrix
 
 STORED = Path(__file__).parent / "version_1"
@@ -135,3 +141,56 @@ def test_files_of_format_version_1_still_open(log):
         assert_product(matrix, x, sparsepath.build(matrix, plan) @ x)
     sparsepath.tune(matrix, trials=1, log=log)
     assert len(sparsepath.read_log(log).runs) == 2
+
+
+def test_a_second_writer_is_refused_by_any_spelling_and_marks_no_plan_as_crashed(log):
+    (link := log.with_name("link.jsonl")).symlink_to(log)
+    matrix, plan = random_matrix(), sparsepath.graph.presets()["csr5"]
+    sparsepath.tune(matrix, trials=1, log=log)
+    with LogWriter(log, sparsepath.read_log(log).header) as first, first.attempting(plan):
+        before = log.read_bytes()
+        with pytest.raises(RuntimeError, match="in use"):
+            sparsepath.tune(matrix, trials=1, log=link)
+        assert log.read_bytes() == before
+    sparsepath.tune(matrix, trials=1, log=link)
+    assert {trial.status for trial in sparsepath.read_log(log).trials} == {"ok"}
+
+
+RECORDS = [json.loads(line) for line in (STORED / "run.jsonl").read_text().splitlines()]
+PLACES = [
+    (at, *path)
+    for at in (0, 1, len(RECORDS) - 1)
+    for key, value in RECORDS[at].items()
+    for path in [(key,), *((key, inner) for inner in (value if isinstance(value, dict) else ()))]
+]
+ODD_VALUES = [None, "text", -1, 0, 1e-320, 1e999, 10**400, True, [], [[1], []], {}, "absent"]
+
+
+def test_a_record_is_refused_where_it_is_read_or_else_does_no_harm(log):
+    refused = set()
+    for (*way, last), value in itertools.product(PLACES, ODD_VALUES):
+        records = copy.deepcopy(RECORDS[:2] + RECORDS[-1:])
+        holder = functools.reduce(operator.getitem, way[1:], records[min(way[0], 2)])
+        holder.pop(last) if value == "absent" else holder.update({last: value})
+        log.write_text("".join(json.dumps(record) + "\n" for record in records))
+        entry = read_entry(log)
+        if entry.summary.status == "unreadable":
+            refused.add((last, repr(value)))
+        elif entry.log.result:
+            assert csv_text([entry.row()]) and repr(entry.log.result)
+    assert {
+        ("seconds", "None"),
+        ("seconds", "0"),
+        ("nnz", "'absent'"),
+        ("dtype", "'text'"),
+    } < refused
+
+
+@pytest.mark.xfail(raises=KeyError)
+def test_a_log_without_phases_resumes(log):
+    records = [record | {"phases": {}} for record in RECORDS]
+    matrix = sp.csr_array(np.tril(np.ones((40, 40))))
+    sparsepath.tune(matrix, budget=0, log=log)
+    records[0]["machine"] = sparsepath.read_log(log).header.machine
+    log.write_text("".join(json.dumps(record) + "\n" for record in records))
+    assert sparsepath.tune(matrix, trials=2, log=log).result.trials == 2
