@@ -1,10 +1,11 @@
 """The CUDA peers: cuSPARSE's formats, with descriptors, buffers and preprocessing kept."""
 
+import sys
 from ctypes import byref, c_int, c_size_t, c_void_p
 
 import numpy as np
 
-from benchmarks.method import check, race, timed
+from benchmarks.method import checker, race, timed
 from sparsepath.kernels.cuda import cusparse
 from sparsepath.kernels.cuda.cusparse import NON_TRANSPOSE, SpMV, invoke, pointer
 
@@ -14,7 +15,7 @@ SPMV_OP_VERSION = 12908
 """The release whose cusparse.h this follows. The experimental calls differ between releases."""
 
 
-def sliced_ell(cupy, matrix, x, y):
+def sliced_ell(gpu, matrix, x, y):
     """None where padding would quadruple the matrix."""
     lengths = np.diff(matrix.indptr)
     widths = np.maximum.reduceat(lengths, np.arange(0, len(lengths), SLICE))
@@ -28,25 +29,25 @@ def sliced_ell(cupy, matrix, x, y):
     columns[slots], values[slots] = matrix.indices, matrix.data
     sizes = (*matrix.shape, matrix.nnz, int(starts[-1]), SLICE)
     arrays = starts.astype(np.int32), columns, values
-    return SpMV(cupy, "SlicedEll", sizes, arrays, x, y, SELL_ALG1)
+    return SpMV(gpu, "SlicedEll", sizes, arrays, x, y, SELL_ALG1)
 
 
-def coo(cupy, matrix, x, y):
+def coo(gpu, matrix, x, y):
     entries = matrix.tocoo()
     arrays = entries.row, entries.col, entries.data
-    return SpMV(cupy, "Coo", (*matrix.shape, matrix.nnz), arrays, x, y, COO_ALG1)
+    return SpMV(gpu, "Coo", (*matrix.shape, matrix.nnz), arrays, x, y, COO_ALG1)
 
 
-def spmv_op(cupy, matrix, x, y):
+def spmv_op(gpu, matrix, x, y):
     """None where the toolkit is older."""
-    csr, version = cusparse.csr_product(cupy, matrix, x, y), c_int()
+    csr, version = cusparse.csr_product(gpu, matrix, x, y), c_int()
     invoke("GetVersion", csr.handle, byref(version))
     if version.value < SPMV_OP_VERSION:
         return None
     operands = NON_TRANSPOSE, csr.matrix, csr.x, csr.y, csr.y, csr.value_type, 0
     size, description, plan = c_size_t(), c_void_p(), c_void_p()
     invoke("SpMVOp_bufferSize", csr.handle, *operands, byref(size))
-    buffer = cupy.empty(max(size.value, 1), np.uint8)
+    buffer = gpu.cupy.empty(max(size.value, 1), np.uint8)
     invoke("SpMVOp_createDescr", csr.handle, byref(description), *operands, pointer(buffer))
     invoke("SpMVOp_createPlan", csr.handle, description, byref(plan), None, c_size_t(0))
 
@@ -57,29 +58,31 @@ def spmv_op(cupy, matrix, x, y):
     return call
 
 
-def peers(cupy, matrix, x, y):
+def peers(gpu, matrix, x, y):
     """Checked calls by name, and the seconds that each took to set up."""
     makers = {
-        "CSR 1": lambda: cusparse.csr_product(cupy, matrix, x, y, CSR_ALG1),
-        "CSR 2": lambda: cusparse.csr_product(cupy, matrix, x, y, CSR_ALG2),
-        "COO": lambda: coo(cupy, matrix, x, y),
-        "sliced ELL": lambda: sliced_ell(cupy, matrix, x, y),
-        "SpMVOp": lambda: spmv_op(cupy, matrix, x, y),
+        "CSR 1": lambda: cusparse.csr_product(gpu, matrix, x, y, CSR_ALG1),
+        "CSR 2": lambda: cusparse.csr_product(gpu, matrix, x, y, CSR_ALG2),
+        "COO": lambda: coo(gpu, matrix, x, y),
+        "sliced ELL": lambda: sliced_ell(gpu, matrix, x, y),
+        "SpMVOp": lambda: spmv_op(gpu, matrix, x, y),
     }
-    calls, setup = {}, {}
+    calls, setup, reference = {}, {}, checker(matrix, x.get())
     for name, make in makers.items():
-        call, seconds = timed(make)
-        if call is not None:
-            calls[name], setup[name] = call, seconds
-            y.fill(0)
-            call()
-            check(name, matrix, x.get(), y.get())
+        try:
+            call, seconds = timed(make)
+            if call is not None:
+                y.fill(0)
+                call()
+                reference(name, y.get())
+                calls[name], setup[name] = call, seconds
+        except (RuntimeError, MemoryError) as refusal:
+            print(f"{name} is left out: {refusal}", file=sys.stderr)
     return calls, setup
 
 
-def through_python(cupy, op, matrix, x, y):
+def through_python(cupy, op, matrix, x):
     """Seconds a call as a program sees them: ours, and CuPy's `A @ x`, which is not a peer."""
-    from cupyx.scipy.sparse import csr_matrix
 
     def timer(call):
         def seconds_each(calls):
@@ -90,9 +93,10 @@ def through_python(cupy, op, matrix, x, y):
 
         return seconds_each
 
-    stream, on_device = cupy.cuda.get_current_stream(), csr_matrix(matrix)
-    calls = {
-        "ours through Python": lambda: op.matvec(x, out=y),
-        "CuPy A @ x": lambda: on_device @ x,
-    }
-    return race(calls, timer=timer)
+    stream, calls = cupy.cuda.get_current_stream(), {"ours through Python": lambda: op @ x}
+    if cupy.__name__ == "cupy":  # The emulation has no sparse matrices.
+        from cupyx.scipy.sparse import csr_matrix
+
+        on_device = csr_matrix(matrix)
+        calls["CuPy A @ x"] = lambda: on_device @ x
+    return race(calls, rounds=3, timer=timer)

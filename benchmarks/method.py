@@ -49,7 +49,17 @@ def random_like(matrix, *shape, order="C"):
     return x.astype(matrix.dtype, order=order)
 
 
-def check(name, matrix, x, y):
+def checker(matrix, x):
+    """A function that raises unless a contender's y is the product."""
     limit = 2 * np.finfo(matrix.dtype).eps * (np.diff(matrix.indptr).max() + 4)
-    if not (abs(y - matrix @ x) <= limit * (abs(matrix) @ abs(x))).all():
-        raise AssertionError(f"{name} gave a wrong result")
+    expected, allowed = matrix @ x, limit * (abs(matrix) @ abs(x))
+
+    def compare(name, y):
+        if not (abs(y - expected) <= allowed).all():
+            raise AssertionError(f"{name} gave a wrong result")
+
+    return compare
+
+
+def check(name, matrix, x, y):
+    checker(matrix, x)(name, y)

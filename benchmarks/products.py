@@ -29,11 +29,11 @@ def measure(name, matrix, device, budget):
     else:
         from benchmarks import cuda_peers
 
-        calls, setup = cuda_peers.peers(backend.xp, matrix, x, y)
+        calls, setup = cuda_peers.peers(backend.gpu, matrix, x, y)
         source, copy = (backend.xp.zeros(traffic // 16 + 1, np.float64) for _ in range(2))
         read = {"read": lambda: backend.xp.copyto(copy, source)}
         times = race(calls | ours | read, timer=backend.timer)
-        limit, others = times.pop("read"), cuda_peers.through_python(backend.xp, op, matrix, x, y)
+        limit, others = times.pop("read"), cuda_peers.through_python(backend.xp, op, matrix, x)
     seconds = times.pop("ours")
     best = min(times, key=times.get)
     usual = times["SciPy"] if device == "cpu" else min(times["CSR 1"], times["CSR 2"])

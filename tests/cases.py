@@ -9,9 +9,10 @@ import scipy.io
 import scipy.sparse as sp
 from hypothesis import strategies as st
 
-from sparsepath import Plan
+from sparsepath import Plan, build
 from sparsepath import strategies as s
 from sparsepath.graph import strategy_graph
+from sparsepath.strategies.warps import FillWarps
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = ROOT / "examples" / "poisson.mtx"
@@ -83,7 +84,11 @@ NODES = {
         st.sampled_from([0, 0, 64]),
     ),
     "cuda_execution": st.builds(
-        s.CudaExecution, st.sampled_from([1, 2, 4]), st.sampled_from([1, 2, 4]), st.booleans()
+        s.CudaExecution,
+        st.sampled_from([1, 2, 4]),
+        st.sampled_from([1, 2, 4]),
+        st.booleans(),
+        st.sampled_from([16, 64]),
     ),
     "sort_rows": st.builds(s.SortRows, st.integers(1, 4), st.none() | COUNTS),
     "band_rows": st.builds(s.BandRows, st.integers(1, 4), st.sampled_from([4, 30]), st.just(8)),
@@ -100,6 +105,7 @@ NODES = {
     "warp_split": st.builds(s.WarpSplit, COUNTS),
     "thread_split": st.builds(s.ThreadSplit, COUNTS),
     "thread_nnz": st.builds(s.ThreadNnz, COUNTS),
+    "fill_warps": st.builds(FillWarps, st.sampled_from([1, 2, 5, 32])),
     "warp_lanes": st.builds(s.WarpLanes, st.sampled_from([1, 2, 4, 8, 16, 32, 64])),
     "narrow_columns": st.builds(s.NarrowColumns, st.sampled_from([8, 16])),
     "dictionary_values": st.builds(s.DictionaryValues, st.sampled_from([4, 8, 16])),
@@ -139,6 +145,11 @@ def problems(draw):
     dtype, distinct = draw(st.sampled_from(DTYPES)), draw(st.sampled_from([None, 1, 9]))
     kind = draw(st.sampled_from(AWKWARD[:4] * 3 + AWKWARD))
     return awkward_matrix(kind, rng, dtype, distinct), draw(plans(dtype, distinct)), rng
+
+
+def built(matrix, plan, vectors, device="cpu"):
+    """The plan's operator, as if it had been chosen for blocks of this many vectors."""
+    return build(matrix, plan, device=device)
 
 
 def assert_product(matrix, x, y):

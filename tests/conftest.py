@@ -1,13 +1,13 @@
 import importlib.util
-import sys
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.emulation import cupy as emulated_cupy
-from tests.emulation.cusparse import Library
+from sparsepath.kernels.backend import DeviceError
+from sparsepath.kernels.cuda.device import load_cupy
+from tests import emulation
 
 settings.register_profile(
     "seeded",
@@ -18,8 +18,29 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-HAS_GPU = bool(importlib.util.find_spec("cupy")) and __import__("cupy").cuda.is_available()
+
+def _has_gpu():
+    try:
+        load_cupy()
+    except DeviceError:
+        return False
+    return True
+
+
+HAS_GPU = _has_gpu()
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs CuPy and a real GPU")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cuda: runs on a GPU, or on the emulation")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if "cupy" in item.fixturenames or parameters.get("device") == "cuda":
+            item.add_marker("cuda")
 
 
 def pytest_report_header():
@@ -36,10 +57,7 @@ def cache_folder(tmp_path, monkeypatch):
 def cupy(monkeypatch):
     """CuPy where there is a GPU, and otherwise the emulation in its place."""
     if not HAS_GPU:
-        library = Library()
-        monkeypatch.setitem(sys.modules, "cupy", emulated_cupy)
-        monkeypatch.setattr("sparsepath.kernels.cuda.cusparse.library", lambda: library)
-        monkeypatch.setattr("sparsepath.kernels.cuda.backend.GRAPH_CALLS", 1)
+        emulation.install(monkeypatch)
     return importlib.import_module("cupy")
 
 

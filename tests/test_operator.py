@@ -1,5 +1,6 @@
 """What is always true of an operator, on both devices."""
 
+import io
 import pickle
 
 import numpy as np
@@ -53,9 +54,60 @@ def test_x_may_be_a_list_strided_read_only_or_unaligned(device):
 def test_blocks_of_vectors(device, dtypes, order):
     matrix = random_matrix(dtype=dtypes[0])
     op = built(matrix, device)
-    for count in (0, 1, 3, 8, 19):
+    for count in (0, 1, 2, 3, 8, 19):
         block = np.array(random_values(RNG, (70, count), dtypes[1]), order=order)
         assert_product(matrix, block, device.get(op @ device.put(block)))
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 5])
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
+def test_a_block_with_out_alpha_and_beta(device, orders, count):
+    matrix, x, old = random_matrix(), RNG.random((70, count)), RNG.random((90, count))
+    x_there, out = (
+        device.put(a) if o == "C" else device.put(a.T.copy()).T
+        for a, o in zip((x, old), orders, strict=True)
+    )
+    assert built(matrix, device).matmat(x_there, out, 2, -3) is out
+    np.testing.assert_allclose(device.get(out), 2 * (matrix @ x) - 3 * old)
+
+
+def test_stacks_of_vectors_and_of_blocks(device):
+    matrix, stack = random_matrix(), RNG.random((2, 3, 70))
+    op, dense = built(matrix, device), matrix.toarray()
+    for x in (stack, stack[0], stack[0, :1], stack[:0]):
+        np.testing.assert_allclose(op.matvec(x), x @ dense.T)
+    blocks = stack.swapaxes(1, 2)
+    np.testing.assert_allclose(op @ blocks, dense @ blocks)
+    np.testing.assert_allclose(op.matmat(blocks[None]), dense @ blocks[None])
+    np.testing.assert_allclose(op.rmatvec(op.matvec(stack)), stack @ dense.T @ dense)
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_out_may_be_any_subclass_of_ndarray(device, tmp_path):
+    matrix, x = random_matrix(), RNG.random((70, 3))
+    op, mapped = built(matrix, device), np.memmap(tmp_path / "y", float, "w+", shape=(4, 90))
+    for out in (mapped[0], np.asmatrix(np.empty((90, 1))), np.ma.zeros(90)):
+        assert op.matvec(x[:, 0] if out.ndim == 1 else x[:, :1], out=out) is out
+        assert_product(matrix, x[:, 0], np.asarray(out).ravel())
+    assert_product(matrix, x, op.matmat(x, out=mapped[1:].T))
+
+
+@pytest.mark.parametrize(
+    "view", [lambda a: a, lambda a: a.T, lambda a: a.T.conj() if sp.issparse(a) else a.H]
+)
+def test_nnz_diagonal_tocsr_and_values_in_that_order(device, view):
+    matrix = random_matrix(dtype="complex128")
+    op, expected = view(built(matrix, device)), view(matrix).tocsr()
+    assert op.nnz == expected.nnz
+    for k in (0, 3, -2):
+        np.testing.assert_array_equal(op.diagonal(k), expected.diagonal(k))
+    copy = op.tocsr()
+    np.testing.assert_array_equal(copy.toarray(), expected.toarray())
+    copy.data[:] = np.arange(op.nnz) * 1j
+    assert (op.tocsr() != expected).nnz == 0
+    op.update_values(copy.data)
+    x = random_values(RNG, op.shape[1], "complex128")
+    assert_product(copy, x, op @ x)
 
 
 def test_a_long_block_in_column_order(device):
@@ -178,6 +230,21 @@ def test_a_plan_never_lowers_precision(device):
     plan = presets("float32")["ell"]
     assert sparsepath.build(random_matrix(), plan, device.name).plan.dtype == "float64"
     assert sparsepath.tune(random_matrix(), device.name, budget=0, dtype="f4").dtype == "float32"
+
+
+def test_a_pickle_names_one_function_of_the_package():
+    op = sparsepath.tune(random_matrix(), trials=2, transpose=True)
+    named = set()
+
+    class Noting(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add(f"{module}.{name}")
+            return super().find_class(module, name)
+
+    assert Noting(io.BytesIO(pickle.dumps(op.H))).load().result == op.T.result
+    assert {name for name in named if not name.startswith("numpy")} == {
+        "sparsepath.operator.restore"
+    }
 
 
 def test_pickling(device):

@@ -1,3 +1,7 @@
+import contextlib
+import itertools
+import sys
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -66,6 +70,7 @@ def test_a_refusal_changes_nothing_and_the_new_matrix_is_not_kept(device):
         (ValueError, "shape", sp.eye_array(6)),
         (ValueError, "imaginary", 1j * matrix),
         (TypeError, "sparse", np.eye(5)),
+        (ValueError, "4 new values for 5", np.ones(4)),
     ]:
         with pytest.raises(error, match=message):
             op.update_values(bad)
@@ -82,3 +87,47 @@ def test_new_values_are_rounded_only_if_the_user_chose_the_dtype():
     op = sparsepath.tune(2 * matrix, budget=0, dtype="float32")
     op.update_values(matrix)
     assert_product(matrix.astype("float32"), x := np.ones(70, "float32"), op @ x)
+
+
+@pytest.mark.parametrize("nodes", [(), (s.DictionaryValues(4),), (s.ConstantValues(),)])
+def test_an_interrupt_on_any_line_leaves_all_views_old_or_all_new(nodes):
+    old, x = random_matrix(12, 12, density=0.3) != 0, np.arange(12.0)
+    new = sp.csr_array(old * 2.0)
+    new.data[0] = 3  # constant_values moves to another plan.
+    outcomes = set()
+    for count in itertools.count():
+        op, lines = sparsepath.build(old, plan_with(*nodes)), itertools.count()
+        op.T @ x, op @ np.c_[x, x]
+
+        def interrupt(frame, event, argument, lines=lines, count=count):
+            if "sparsepath/product" not in frame.f_code.co_filename:
+                return None
+            if event == "line" and next(lines) == count:
+                raise KeyboardInterrupt
+            return interrupt
+
+        with contextlib.suppress(KeyboardInterrupt):
+            sys.settrace(interrupt)
+            op.update_values(new)
+        sys.settrace(None)
+        outcomes.add(is_new := op.tocsr().max() > 1)
+        matrix = new if is_new else old
+        assert_product(matrix.T, x, op.T @ x)
+        assert_product(matrix, np.c_[x, x], op @ np.c_[x, x])
+        assert_product(matrix, x, op @ x)
+        if next(lines) < count:
+            break
+    assert outcomes == {False, True}
+
+
+def test_a_subset_of_a_dense_row_is_placed_by_bisection():
+    """A search along the row for each entry would take minutes here."""
+    size = 400_000
+    matrix = sp.vstack(
+        [sp.csr_array(np.ones((1, size))), sp.eye_array(size - 1, size, k=1)]
+    ).tocsr()
+    op, subset = sparsepath.build(matrix, plan_with()), matrix.copy()
+    subset.data = np.arange(matrix.nnz) * (np.arange(matrix.nnz) % 20 == 0.0)
+    subset.eliminate_zeros()
+    op.update_values(subset)
+    np.testing.assert_array_equal(op @ np.ones(size), subset.sum(axis=1))

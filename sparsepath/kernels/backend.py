@@ -1,6 +1,7 @@
 """What the tuner and the operator need from a device."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any, Protocol
 
@@ -16,6 +17,12 @@ is not exactly what the kernel takes."""
 
 Timer = Callable[[int], float]
 """Makes this many calls, and returns the seconds for each."""
+
+
+def panels(variant: Variant, most_reals: int) -> list[range]:
+    """The columns of a block that each pass over the matrix takes."""
+    most = max(1, most_reals * variant.vectors // variant.row_reals)
+    return [range(at, min(at + most, variant.vectors)) for at in range(0, variant.vectors, most)]
 
 
 class DeviceError(RuntimeError):
@@ -38,6 +45,11 @@ class Backend(Protocol):
     xp: ModuleType
     """NumPy or CuPy."""
     baseline_name: str
+    builders: int
+    """How many candidates may be built at once without disturbing the one that is being timed."""
+
+    def entered(self) -> AbstractContextManager[Any]:
+        """Makes the device the current one."""
 
     def load(self, layout: Layout) -> Resident: ...
 

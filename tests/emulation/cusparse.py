@@ -30,6 +30,11 @@ class Library:
     def cusparseCreateDnVec(self, vector, size, values, type):
         self._create(vector, _array(values, size.value, VALUES[type]))
 
+    def cusparseCreateDnMat(self, block, rows, columns, leading, values, type, order):
+        assert (leading.value, order) == (columns.value, 2)
+        flat = _array(values, rows.value * columns.value, VALUES[type])
+        self._create(block, flat.reshape(rows.value, columns.value))
+
     def cusparseCreateCsr(
         self, matrix, m, n, nnz, ptr, cols, values, ptr_type, col_type, base, type
     ):
@@ -63,6 +68,12 @@ class Library:
         a, x, y = (self._objects[descriptor.value] for descriptor in (a, x, y))
         cupy.get_current_stream().enqueue(lambda: np.copyto(y, a @ x))
 
+    def cusparseSpMM_bufferSize(self, handle, op_a, op_b, *rest):
+        self.cusparseSpMV_bufferSize(handle, op_a, *rest)
+
+    def cusparseSpMM(self, handle, op_a, op_b, *rest):
+        self.cusparseSpMV(handle, op_a, *rest)
+
     def cusparseSetStream(self, handle, stream):
         assert (stream.value or 0) == cupy.get_current_stream().ptr
 
@@ -72,4 +83,4 @@ class Library:
     def cusparseDestroy(self, descriptor):
         self._objects[descriptor.value] = None
 
-    cusparseDestroySpMat = cusparseDestroyDnVec = cusparseDestroy
+    cusparseDestroySpMat = cusparseDestroyDnVec = cusparseDestroyDnMat = cusparseDestroy

@@ -6,10 +6,14 @@
 #define __device__
 #define __global__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(threads, blocks)
 #define __shared__ static
 
 static struct { unsigned x; } threadIdx, blockIdx;
+
+struct alignas(16) double2 { double x, y; };
+struct alignas(8) float2 { float x, y; };
+struct alignas(4) ushort2 { unsigned short x, y; };
 
 namespace emulation {
 enum State { RUNNING, AT_SHUFFLE, AT_BARRIER, DONE };
@@ -80,6 +84,12 @@ void call(void (*kernel)(T...)) { call(kernel, Positions<__integer_pack(int(size
 template <typename T> T __shfl_xor_sync(unsigned, T value, int mask) { return emulation::from_lane(value, threadIdx.x % 32 ^ mask); }
 template <typename T> T __shfl_down_sync(unsigned, T value, int by) { return emulation::from_lane(value, threadIdx.x % 32 + by); }
 template <typename T> T __shfl_up_sync(unsigned, T value, int by) { return emulation::from_lane(value, int(threadIdx.x % 32) - by); }
+inline unsigned __ballot_sync(unsigned, bool vote) {
+  emulation::from_lane(vote, 0);
+  unsigned votes = 0;
+  for (unsigned lane = 0; lane < 32; ++lane) votes |= unsigned(emulation::exchanged[threadIdx.x / 32 * 32 + lane][0]) << lane;
+  return votes;
+}
 template <typename T> T __ldg(const T* address) { return *address; }
 template <typename T> T __ldcs(const T* address) { return *address; }
 template <typename T> T __ldcg(const T* address) { return *address; }

@@ -14,11 +14,12 @@ from sparsepath.layout.lowering import lower
 from sparsepath.layout.partitioner import Partitioner
 from sparsepath.layout.parts import Variant
 from sparsepath.matrices.canonical import canonical
-from tests.cases import AWKWARD, assert_product, awkward_matrix, problems, random_values
+from tests.cases import AWKWARD, assert_product, awkward_matrix, built, problems, random_values
 from tests.guarded import guarded, guarded_copy
 
 BASELINE = frozenset({"64bit", "sse", "sse2"})
 AVX2 = BASELINE | {"sse3", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "fma"}
+WIDTHS = st.sampled_from([1, 1, 1, 1, 1, 2, 3, 4, 7, 11, 70])
 
 
 def vectors(rng, matrix, count):
@@ -31,27 +32,27 @@ def vectors(rng, matrix, count):
 
 def check_on(device, problem, count):
     matrix, plan, rng = problem
-    op, x = sparsepath.build(matrix, plan, device=device), vectors(rng, matrix, count)
+    op, x = built(matrix, plan, count, device), vectors(rng, matrix, count)
     y = op @ x
     assert_product(matrix, x, y)
     np.testing.assert_array_equal(op @ x, y)
 
 
 @settings(max_examples=400)
-@given(problems(), st.sampled_from([1, 1, 1, 2, 4]))
+@given(problems(), WIDTHS)
 def test_cpu(problem, count):
     check_on("cpu", problem, count)
 
 
 @settings(max_examples=150)
-@given(problems(), st.sampled_from([1, 1, 1, 2, 4]))
+@given(problems(), WIDTHS)
 def test_cuda(cupy, problem, count):
     check_on("cuda", problem, count)
 
 
 @pytest.mark.parametrize(("name", "features"), [("x86-64", BASELINE), ("haswell", AVX2)])
 @settings(max_examples=120)
-@given(problems(), st.sampled_from([1, 1, 1, 4]))
+@given(problems(), WIDTHS)
 def test_older_instruction_sets(monkeypatch, name, features, problem, count):
     native = host._host()
     if not features <= native.features:
@@ -79,22 +80,26 @@ def test_aarch64_code_compiles(problem):
         frozenset({"neon"}),
     )
     layout = lower(plan, Partitioner(canonical(matrix), arm))
-    sources = [kernel.text() for kernel in program.kernels(layout, Variant(matrix.dtype))]
+    phases = program.layout_program(layout, Variant(matrix.dtype)).phases
+    sources = [routine.source for phase in phases for routine in phase.routines]
     for source in [*sources, runtime.runtime_source(arm.triple)]:
         assert "\tret" in jit.assembly(source, arm)
 
 
 @settings(max_examples=150)
-@given(problems(), st.booleans())
-def test_cpu_kernels_stay_inside_their_arrays(monkeypatch, problem, at_end):
+@given(problems(), st.booleans(), WIDTHS)
+def test_cpu_kernels_stay_inside_their_arrays(monkeypatch, problem, at_end, count):
     matrix, plan, rng = problem
     for module in ("fields", "interleave", "slots"):
         monkeypatch.setattr(
             f"sparsepath.layout.{module}.allocate", lambda *kind: guarded(*kind, at_end)
         )
-    x = guarded_copy(vectors(rng, matrix, 1), at_end)
-    y = guarded(matrix.shape[0], matrix.dtype, at_end)
-    assert_product(matrix, x, sparsepath.build(matrix, plan).matvec(x, out=y))
+    x = guarded_copy(vectors(rng, matrix, count), at_end)
+    y, op = (
+        guarded((matrix.shape[0], *x.shape[1:]), matrix.dtype, at_end),
+        built(matrix, plan, count),
+    )
+    assert_product(matrix, x, (op.matmat if count > 1 else op.matvec)(x, out=y))
 
 
 @settings(max_examples=30)

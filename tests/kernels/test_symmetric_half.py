@@ -11,7 +11,7 @@ from sparsepath import Plan
 from sparsepath import strategies as s
 from sparsepath.kernels.cpu import host
 from sparsepath.matrices import gallery
-from tests.cases import DTYPES, NODES, assert_product, awkward_matrix, random_values
+from tests.cases import DTYPES, NODES, assert_product, awkward_matrix, built, random_values
 from tests.guarded import guarded, guarded_copy
 
 
@@ -40,8 +40,9 @@ def test_any_path_after_it(seed, execution, half, path):
     matrix = sp.csr_array(upper + (upper.conj() if half.hermitian else upper).T)
     matrix.data[::50] = 7  # Some pairs differ, and must stay apart.
     trunk = s.Input(str(dtype)), execution, s.AlternateSweeps(), s.Compress()
-    op = sparsepath.build(matrix, Plan.of(*trunk, half, *filter(None, path)))
-    shape = (matrix.shape[0], 4)[: rng.choice([1, 1, 2])]
+    count = int(rng.choice([1, 1, 1, 3, 4, 11]))
+    op = built(matrix, Plan.of(*trunk, half, *filter(None, path)), count)
+    shape = (matrix.shape[0], count)[: min(count, 2)]
     x, at_end = random_values(rng, shape, dtype), rng.random() < 0.5
     x[rng.integers(len(x))] = rng.choice([np.nan, 1])
     x, y = guarded_copy(x, at_end), guarded(shape, dtype, at_end)
@@ -65,6 +66,14 @@ def test_it_nearly_halves_the_bytes_and_keeps_dense_blocks_whole(hermitian):
     full = sparsepath.build(matrix, plan_of(s.BlockRows(1024), s.DenseBlocks()))
     half = sparsepath.build(matrix, plan_of(s.SymmetricHalf(1024, 2, hermitian), s.DenseBlocks()))
     assert half.nbytes < 0.6 * full.nbytes
+
+
+@pytest.mark.parametrize(("entry", "factor"), [(1e-200, 1e200), (1e200, 1e-200)])
+def test_alpha_scales_the_products_and_not_x(entry, factor):
+    matrix = sp.diags_array([entry] * 3, offsets=[-1, 0, 1], shape=(200, 200))
+    op = sparsepath.build(matrix, plan_of(s.SymmetricHalf(64, 1)))
+    y = op.matvec(np.full(200, factor), alpha=factor)
+    np.testing.assert_allclose(y, factor * np.r_[2, [3] * 198, 2])
 
 
 def test_threads_never_meet_in_y():

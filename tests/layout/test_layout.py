@@ -12,7 +12,7 @@ import sparsepath
 from sparsepath import Plan
 from sparsepath import strategies as s
 from sparsepath.kernels.cpu.host import host_device
-from sparsepath.kernels.cpu.program import kernels
+from sparsepath.kernels.cpu.program import layout_program
 from sparsepath.kernels.cuda.device import describe
 from sparsepath.kernels.cuda.generator import generate
 from sparsepath.kernels.decode import read
@@ -51,7 +51,9 @@ def test_each_core_strategy_changes_the_kernel_and_its_arrays(device):
         stored = (array.tobytes() for array in layout.arrays().values())
         arrays.add((*stored, *(band.blocks for band in layout.bands)))
         if device.kind == "cpu":
-            sources.add("".join(kernel.text() for kernel in kernels(layout, variant)))
+            sources.add(
+                "".join(r.source for r in layout_program(layout, variant).phases[0].routines)
+            )
         else:
             sources.add(generate(layout, variant).source.partition('extern "C"')[2])
     assert len(sources) == len(arrays) == len(nodes)

@@ -14,9 +14,9 @@ from sparsepath.layout.parts import SPARE_SUMS, BandLayout, Layout, Part, Reduct
 from sparsepath.strategies.partition import Shape
 
 
-def band_kernel(layout: Layout, band: BandLayout, variant: Variant) -> Kernel:
-    code = Kernel(layout, variant)
-    size, writer = variant.row_reals, Writer(code)
+def band_kernel(layout: Layout, band: BandLayout, variant: Variant, panel: range) -> Kernel:
+    code = Kernel(layout, variant, panel)
+    size, writer = code.size, Writer(code)
     capacity = -(-band.most_rows // 1024) * 1024 + SPARE_SUMS
     sums = code.stack_array(code.real, capacity * size, "sums")
     with code.loop("block", code.first, code.stop) as blocks:
@@ -37,7 +37,7 @@ def band_kernel(layout: Layout, band: BandLayout, variant: Variant) -> Kernel:
         largest = max(band.parts, key=lambda part: len(part.sources), default=None)
         for part, store in zip(band.parts, stores, strict=True):
             wanted = []
-            if part is largest and "next_low" in band.fields:
+            if part is largest and "next_low" in band.fields and code.is_dense:
                 edges = (read(code, band.fields, name, block) for name in ("next_low", "next_high"))
                 wanted = [(code.y, first_row), *((code.x, edge) for edge in edges)]
             WarpLoop(code, part, sums, store).emit(block, wanted, mirror if part.mirrored else None)
@@ -53,8 +53,8 @@ def band_kernel(layout: Layout, band: BandLayout, variant: Variant) -> Kernel:
     return code
 
 
-def fixup_kernel(layout: Layout, variant: Variant) -> Kernel:
-    code, fields = Kernel(layout, variant), layout.fixup
+def fixup_kernel(layout: Layout, variant: Variant, panel: range) -> Kernel:
+    code, fields = Kernel(layout, variant, panel), layout.fixup
     writer = Writer(code)
     with code.loop("split_row", code.first, code.stop) as rows:
         first, stop = (read(code, fields, "split_partials", rows.index + at) for at in (0, 1))
@@ -77,7 +77,7 @@ class WarpLoop:
     def __init__(self, code: Kernel, part: Part, sums: Value, store: bool) -> None:
         self.code, self.part, self.sums, self.store = code, part, sums, store
         self.ops = VectorLanes(code, part)
-        self.size = code.variant.row_reals
+        self.size = code.size
 
     def emit(
         self,

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from sparsepath.kernels.cpu import ir
 from sparsepath.kernels.cpu.ir import Index, Type, Value
 from sparsepath.kernels.cpu.tile_function import TileFunction
@@ -11,14 +13,31 @@ from sparsepath.strategies import CpuExecution
 
 
 class Kernel(TileFunction):
-    """A function that runs a range of a layout's blocks."""
+    """A function that runs a range of a layout's blocks, on a panel of the columns of x and y."""
 
-    def __init__(self, layout: Layout, variant: Variant) -> None:
+    def __init__(self, layout: Layout, variant: Variant, panel: range) -> None:
         super().__init__(variant.dtype, layout.device)
         self.layout, self.variant = layout, variant
         self.execution = layout.plan.find(CpuExecution) or CpuExecution()
         self.has_masks = "avx512f" in layout.device.features
         self.x, self.y, self.partials = map(self.argument, ("x", "y", "scratch"))
+        self.stride = variant.row_reals
+        """Real numbers from one row of x or y to the next."""
+        self.reals = len(panel) * self.stride // variant.vectors
+        """Those of them that are in the panel."""
+        self.size = 1 << (self.reals - 1).bit_length()
+        """What a row takes in registers and among the sums. Spare places repeat its last number."""
+        self.is_dense = self.reals == self.size == self.stride
+        if self.reals < self.stride:  # From an array, so that all panels share their code.
+            first = np.array([panel.start * self.stride // variant.vectors])
+            skipped = self.integer(self.load(ir.I64, self.bind("panel", first)))
+            self.x, self.y = (
+                self.address(vector, self.real, skipped) for vector in (self.x, self.y)
+            )
+
+    def row_at(self, vector: Value, row: Index) -> Value:
+        """The address of a row of x or y."""
+        return self.address(vector, self.real, row * self.stride)
 
     def array(self, fields: Fields, name: str) -> tuple[Value, Type]:
         """An array's address and the type of its elements."""

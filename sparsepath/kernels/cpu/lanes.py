@@ -37,7 +37,7 @@ class VectorLanes:
     def __init__(self, code: Kernel, part: Part) -> None:
         self.code, self.part = code, part
         self.parts = 2 if code.variant.is_complex else 1
-        self.row_reals = code.variant.row_reals
+        self.row_reals = code.size
         self.value_chunks = code.chunks(part.lanes * self.parts)
         self.chunks = code.chunks(part.lanes * self.row_reals)
 
@@ -141,7 +141,7 @@ class VectorLanes:
 
     def columns(self, name: str, step: Index, base: Index) -> Columns:
         code, part = self.code, self.part
-        origin = code.address(code.x, code.real, base * self.row_reals)
+        origin = code.row_at(code.x, base)
         type = code.array(part.fields, name)[1]
         start = self._stream(name, step, part.threads * type.bits // 8)
         if code.execution.lookahead and part.shape.span == 1:
@@ -149,10 +149,10 @@ class VectorLanes:
             ahead = step * part.threads + code.execution.lookahead
             ahead = code.choose(ahead, last, ahead, last)
             for column in code.elements(part.fields, name, ahead, part.threads):
-                code.prefetch(code.address(origin, code.real, column * self.row_reals))
+                code.prefetch(code.row_at(origin, column))
         if (
             code.execution.gather == "instruction"
-            and part.shape.span == self.row_reals == 1
+            and part.shape.span == code.stride == 1
             and not part.mirrored
         ):
             loads = [code.load(type.times(len(c)), start, c.start) for c in self.chunks]
@@ -163,7 +163,7 @@ class VectorLanes:
 
     def fetch(self, columns: Columns, offset: int) -> Vectors:
         code = self.code
-        origin = code.address(code.x, code.real, columns.base * self.row_reals)
+        origin = code.row_at(code.x, columns.base)
         if columns.indices is not None:
             return self.spread(origin, columns.indices, offset, self.part.shape.across)
         origin = code.address(origin, code.real, offset)
@@ -172,9 +172,12 @@ class VectorLanes:
     def spread(self, origin: Value, rows: list[Index], offset: int, slope: int) -> Vectors:
         """Lane i of a thread's span gets row `rows[thread] + offset + slope * i` of a vector."""
         code, span, size = self.code, self.part.shape.span, self.row_reals
-        addresses = [code.address(origin, code.real, row * size) for row in rows]
+        addresses = [code.row_at(origin, row) for row in rows]
         places = [
-            (addresses[lane // span], (offset + lane % span * slope) * size + real)
+            (
+                addresses[lane // span],
+                (offset + lane % span * slope) * code.stride + min(real, code.reals - 1),
+            )
             for lane in range(self.part.lanes)
             for real in range(size)
         ]
@@ -192,7 +195,7 @@ class VectorLanes:
         """A vector of the numbers at (address, offset), from as few loads as will do."""
         code, (address, first) = self.code, places[0]
         distances = [offset - first for at, offset in places if at == address]
-        if len(distances) == len(places):
+        if len(distances) == len(places) > max(distances):
             loaded = code.load(code.real.times(max(distances) + 1), address, first)
             return code.shuffle(loaded, distances)
         half = len(places) // 2

@@ -2,33 +2,37 @@
 
 import numpy as np
 
-from sparsepath.kernels.backend import Run
+from sparsepath.kernels.backend import Run, panels
 from sparsepath.kernels.cpu.generator import band_kernel, fixup_kernel
-from sparsepath.kernels.cpu.kernel import Kernel
 from sparsepath.kernels.cpu.phases import Phase, Program, tile_cost
 from sparsepath.layout.parts import Layout, Variant
 from sparsepath.strategies import AlternateSweeps, CpuExecution
 from sparsepath.strategies.partition import offsets
 
-
-def kernels(layout: Layout, variant: Variant) -> list[Kernel]:
-    """One for each band, then the fix-up if blocks share rows."""
-    fixup = [fixup_kernel(layout, variant)] if layout.split_rows else []
-    return [band_kernel(layout, band, variant) for band in layout.bands] + fixup
+SUM_REGISTERS = 16
+"""A panel is as wide as keeps a warp's sums in about this many registers."""
+PANEL_REALS = 8, 64
+"""Narrower panels would use a part of each cache line of x, and wider ones gain nothing."""
 
 
 def layout_program(layout: Layout, variant: Variant) -> Program:
-    """A phase for all bands, and one that adds up the partial sums of rows that blocks share."""
-    phases = [_band_phase(layout, variant)]
-    if layout.split_rows:
-        phases.append(Phase.single(fixup_kernel(layout, variant).routine(), layout.split_rows))
+    """For each panel of x, a phase for all bands, and one for rows that blocks share."""
+    sums = max((part.lanes * part.shape.height for part in layout.parts()), default=1)
+    fitting = SUM_REGISTERS * layout.device.vector_lanes(variant.real.itemsize) // sums
+    width = int(np.clip(1 << max(fitting, 1).bit_length() - 1, *PANEL_REALS))
+    phases = []
+    for panel in panels(variant, width):
+        phases.append(_band_phase(layout, variant, panel))
+        if layout.split_rows:
+            fixup = fixup_kernel(layout, variant, panel)
+            phases.append(Phase.single(fixup.routine(), layout.split_rows))
     return Program(
         phases,
         layout.device,
         variant.dtype,
         x_length=layout.columns * variant.vectors,
         y_length=layout.rows * variant.vectors,
-        scratch_bytes=layout.partials * variant.vectors * variant.dtype.itemsize,
+        scratch_bytes=layout.partials * min(2 * variant.row_reals, width) * variant.real.itemsize,
         alternates=layout.plan.find(AlternateSweeps) is not None,
     )
 
@@ -37,7 +41,7 @@ def compile_layout(layout: Layout, variant: Variant) -> Run:
     return layout_program(layout, variant).compile()
 
 
-def _band_phase(layout: Layout, variant: Variant) -> Phase:
+def _band_phase(layout: Layout, variant: Variant, panel: range) -> Phase:
     """Tiles of all bands are ordered by their rows, so two cores seldom write one line of y."""
     parallel = (layout.plan.find(CpuExecution) or CpuExecution()).parallel
     threads = layout.device.threads if parallel else 1
@@ -54,5 +58,7 @@ def _band_phase(layout: Layout, variant: Variant) -> Phase:
         found.append(np.array([np.full(len(first), at), first, stop, positions, costs]))
     table = np.hstack(found).astype(np.int64)
     table = table[:, np.argsort(table[3], kind="stable")]
-    routines = [band_kernel(layout, band, variant).routine() for band in layout.bands]
-    return Phase.balanced(routines, table[:3].T, table[4], threads, positions=table[3])
+    routines = [band_kernel(layout, band, variant, panel).routine() for band in layout.bands]
+    return Phase.balanced(
+        routines, table[:3].T, table[4] * -(-len(panel) // 2), threads, positions=table[3]
+    )

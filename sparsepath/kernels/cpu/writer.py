@@ -5,23 +5,15 @@ from collections.abc import Callable
 from sparsepath.kernels.cpu import ir
 from sparsepath.kernels.cpu.ir import Index, Type, Value
 from sparsepath.kernels.cpu.kernel import Kernel
+from sparsepath.kernels.cpu.scaling import Scaling
 
 
-class Writer:
+class Writer(Scaling):
     """y = alpha * sums + beta * y. With beta = 0, y is not read."""
 
     def __init__(self, code: Kernel) -> None:
-        self.code = code
-        self.size = code.variant.row_reals
-        self.row = code.real.times(self.size)
-        double = Type("double")
-        scalars = [
-            code.argument(f"{n}_{part}") for n in ("alpha", "beta") for part in ("real", "imag")
-        ]
-        rounded = [code.convert("fptrunc", scalar, code.real) for scalar in scalars]
-        self.alpha, self.beta = rounded[:2], rounded[2:]
-        nonzero = [code.binary("fcmp une", scalar, ir.zero(double)) for scalar in scalars[2:]]
-        self.reads_y = code.binary("or", *nonzero)
+        super().__init__(code, code.variant.is_complex)
+        self.code, self.size, self.row = code, code.size, code.real.times(code.reals)
 
     def load_row(self, pointer: Value, row: Index) -> Value:
         return self.code.load(self.row, pointer, row * self.size)
@@ -29,7 +21,7 @@ class Writer:
     def write_row(self, total: Value, row: Index, may_be_partial: bool) -> None:
         code, rows = self.code, self.code.layout.rows
         if not may_be_partial:
-            self._write(total, code.address(code.y, code.real, row * self.size))
+            self._write(total, code.row_at(code.y, row))
             return
         with code.when(code.less(row, rows)):
             self.write_row(total, row, False)
@@ -59,34 +51,24 @@ class Writer:
     def _over_range(
         self, first_row: Index, rows: Index, visit: Callable[[Type, Index, Value], None]
     ) -> None:
-        """In whole vectors, then row by row."""
-        code = self.code
-        width = max(code.register, self.size)
-        whole = rows // (width // self.size) * width
-        y = code.address(code.y, code.real, first_row * self.size)
-        for first, stop, stride in ((0, whole, width), (whole, rows * self.size, self.size)):
-            with code.loop("y", first, stop, stride) as loop:
-                visit(code.real.times(stride), loop.index, code.address(y, code.real, loop.index))
+        """In whole vectors where the rows of y lie like the sums, and then row by row."""
+        code, y = self.code, self.code.row_at(self.code.y, first_row)
+        together: Index = 0
+        if code.is_dense and self.size < code.register:
+            each = code.register // self.size
+            together = rows // each * each
+            with code.loop("y", 0, together, each) as loop:
+                visit(
+                    code.real.times(code.register),
+                    loop.index * self.size,
+                    code.row_at(y, loop.index),
+                )
+        with code.loop("y", together, rows) as loop:
+            visit(self.row, loop.index * self.size, code.row_at(y, loop.index))
 
     def _write(self, total: Value, address: Value) -> None:
         self._update(self.scale(self.alpha, total), address)
 
     def _update(self, addend: Value, address: Value) -> None:
         code = self.code
-
-        def updated() -> Value:
-            return code.binary(
-                "fadd", addend, self.scale(self.beta, code.load(addend.type, address))
-            )
-
-        code.store(code.either(self.reads_y, updated, addend), address)
-
-    def scale(self, factor: list[Value], vector: Value) -> Value:
-        code, width = self.code, vector.type.width
-        scaled = code.binary("fmul", code.splat(factor[0], width), vector)
-        if not code.variant.is_complex:
-            return scaled
-        turned = code.binary("fmul", code.splat(factor[1], width), vector)
-        is_complex = code.binary("fcmp une", factor[1], ir.zero(code.real))
-        # A real factor must not turn an infinite part into NaN through 0 * inf.
-        return code.either(is_complex, lambda: code.add_times_i(scaled, turned), scaled)
+        code.store(self.plus_beta_y(addend, lambda: code.load(addend.type, address)), address)

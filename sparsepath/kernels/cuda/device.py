@@ -1,10 +1,17 @@
 """Finding CuPy and a GPU, and describing one as a `Device`."""
 
+import contextlib
+import functools
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass
 from types import ModuleType
+from typing import Any
 
 from sparsepath.kernels.backend import DeviceError
+from sparsepath.kernels.cuda.driver import relaxed_capture
 from sparsepath.system.device import Device
+from sparsepath.system.memory import Array
 from sparsepath.system.threads import default_threads
 
 
@@ -27,14 +34,55 @@ def load_cupy() -> ModuleType:
     return cupy
 
 
-def current_device(cupy: ModuleType) -> Device:
-    properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
-    return describe(
-        f"sm_{properties['major']}{properties['minor']}",
-        properties["name"].decode(),
-        properties["multiProcessorCount"],
-        properties["l2CacheSize"],
-    )
+@dataclass(frozen=True)
+class Gpu:
+    """One device, which is entered for all work on it, whichever device the caller has current."""
+
+    cupy: ModuleType
+    number: int
+
+    def entered(self) -> Any:
+        return self.cupy.cuda.Device(self.number)
+
+    @functools.cached_property
+    def _stream(self) -> Any:
+        return self.cupy.cuda.Stream(non_blocking=True)
+
+    @contextlib.contextmanager
+    def setting_up(self) -> Iterator[None]:
+        """For work that no graph may capture, and whose result any stream may use afterwards."""
+        with self.entered(), relaxed_capture(), self._stream:
+            yield
+            self._stream.synchronize()
+
+    def upload(self, array: Array) -> Any:
+        """`cupy.asarray` would leave a pinned copy of the array in CuPy's pool."""
+        on_device = self.cupy.empty(array.shape, array.dtype)
+        on_device.set(array)
+        return on_device
+
+    def describe(self) -> Device:
+        properties = self.cupy.cuda.runtime.getDeviceProperties(self.number)
+        return describe(
+            f"sm_{properties['major']}{properties['minor']}",
+            properties["name"].decode(),
+            properties["multiProcessorCount"],
+            properties["l2CacheSize"],
+        )
+
+
+_gpu = functools.cache(Gpu)
+"""CuPy pools memory by stream, so a device keeps the one stream on which it is set up."""
+
+
+def current_gpu() -> Gpu:
+    cupy = load_cupy()
+    return _gpu(cupy, cupy.cuda.runtime.getDevice())
+
+
+def has_overlapping_launches(device: Device) -> bool:
+    """Whether it has programmatic dependent launch, which came with sm_90."""
+    return int(re.sub(r"\D", "", device.architecture)) >= 90
 
 
 def describe(

@@ -9,13 +9,16 @@ typedef $real real;
 typedef $index_type index_t;
 
 constexpr int WARPS = $warps;
-constexpr int ROW_REALS = $row_reals;  // real numbers in a row of x or y
+constexpr int RESIDENT_BLOCKS = $resident_blocks;  // this caps a thread's registers
+constexpr int ROW_REALS = $row_reals;  // real numbers that a launch takes from a row of x or y
+constexpr int STRIDE = $stride;  // real numbers from one row of x or y to the next
 constexpr bool COMPLEX = $is_complex;
 constexpr bool CONJUGATE = $conjugate;
 constexpr bool STREAMING = $streaming;  // the matrix is read once, so it need not stay in cache
+constexpr bool OVERLAP = $overlap;  // the launch may start before the one ahead of it has ended
 constexpr unsigned ALL_LANES = 0xffffffffu;
 
-struct Row {
+struct alignas($row_alignment) Row {
   real at[ROW_REALS];
 };
 
@@ -28,6 +31,21 @@ struct Output {
   Row* y;
   real alpha_re, alpha_im, beta_re, beta_im;
 };
+
+// Overlapping launches. The matrix is read at once, but x and y belong to earlier launches until
+// await_vectors returns.
+
+__device__ __forceinline__ void admit_next_launch() {
+#if __CUDA_ARCH__ >= 900
+  if (OVERLAP) asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+__device__ __forceinline__ void await_vectors() {
+#if __CUDA_ARCH__ >= 900
+  if (OVERLAP) asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
 
 // Reading the matrix
 
@@ -45,13 +63,22 @@ __device__ __forceinline__ real widen(unsigned short bfloat16) {
 __device__ __forceinline__ bool has_bits(float number) { return __float_as_uint(number) != 0; }
 __device__ __forceinline__ bool has_bits(double number) { return __double_as_longlong(number) != 0; }
 
+// The two parts of a complex value come in one load.
+template <typename T> struct Pair;
+template <> struct Pair<double> { typedef double2 type; };
+template <> struct Pair<float> { typedef float2 type; };
+template <> struct Pair<unsigned short> { typedef ushort2 type; };
+
 // Padding has no bit set. A stored zero is kept as -0.0.
 template <bool SHARED, typename T>
 __device__ __forceinline__ Value value_at(const T* values, index_t index) {
-  const T* address = values + (COMPLEX ? 2 : 1) * index;
-  const real re = widen(SHARED ? __ldg(address) : once(address));
-  const real im = COMPLEX ? widen(SHARED ? __ldg(address + 1) : once(address + 1)) : real(0);
-  return {re, im, has_bits(re)};
+  if (COMPLEX) {
+    const auto* address = reinterpret_cast<const typename Pair<T>::type*>(values) + index;
+    const auto parts = SHARED ? __ldg(address) : once(address);
+    return {widen(parts.x), widen(parts.y), has_bits(widen(parts.x))};
+  }
+  const real value = widen(SHARED ? __ldg(values + index) : once(values + index));
+  return {value, 0, has_bits(value)};
 }
 
 __device__ __forceinline__ Value masked(Value value, bool live) {
@@ -60,10 +87,9 @@ __device__ __forceinline__ Value masked(Value value, bool live) {
 
 // Arithmetic on rows
 
-__device__ __forceinline__ Row row_of(const Row* x, index_t row) {
-  Row result;
-  for (int i = 0; i < ROW_REALS; ++i) result.at[i] = __ldg(&x[row].at[i]);
-  return result;
+template <typename R>
+__device__ __forceinline__ R& row_of(R* vector, index_t row) {
+  return *(R*)((const real*)vector + (unsigned long long)row * STRIDE);
 }
 
 __device__ __forceinline__ Row operator+(Row left, const Row& right) {
@@ -106,23 +132,26 @@ __device__ __forceinline__ Row butterfly(Row sum) {
   return sum;
 }
 
-// Threads are SPAN lanes apart. The first of the neighbours with one target gets their sum.
+// Threads are SPAN lanes apart. This has a bit for each lane that continues the row before it.
 template <int SPAN>
-__device__ __forceinline__ Row sum_neighbours(Row sum, index_t target, int lane) {
-#pragma unroll
-  for (int distance = SPAN; distance < 32; distance *= 2) {
-    const bool same = __shfl_down_sync(ALL_LANES, target, distance) == target;
-    for (int i = 0; i < ROW_REALS; ++i) {
-      const real other = __shfl_down_sync(ALL_LANES, sum.at[i], distance);
-      if (same && lane + distance < 32) sum.at[i] += other;
-    }
-  }
-  return sum;
+__device__ __forceinline__ unsigned continuing_lanes(index_t target, index_t rows, int lane) {
+  const bool same = __shfl_up_sync(ALL_LANES, target, SPAN) == target;
+  return __ballot_sync(ALL_LANES, same && lane >= SPAN && target < rows);
 }
 
+// The first of the neighbours that share a row gets their sum.
 template <int SPAN>
-__device__ __forceinline__ bool is_first_neighbour(index_t target, int lane) {
-  return __shfl_up_sync(ALL_LANES, target, SPAN) != target || lane < SPAN;
+__device__ __forceinline__ Row sum_neighbours(Row sum, unsigned continuing, int lane) {
+  unsigned reaching = continuing >> SPAN % 32;  // lanes whose row goes on for `distance` more
+#pragma unroll
+  for (int distance = SPAN; distance < 32 && reaching; distance *= 2) {
+    for (int i = 0; i < ROW_REALS; ++i) {
+      const real other = __shfl_down_sync(ALL_LANES, sum.at[i], distance);
+      if (reaching >> lane & 1) sum.at[i] += other;
+    }
+    reaching &= reaching >> distance;
+  }
+  return sum;
 }
 
 // A patch's padded rows may belong to another warp, so zeros must not touch the sums.
@@ -132,13 +161,32 @@ __device__ __forceinline__ void add_to(Row* sum, const Row& addend) {
   if (any) *sum = *sum + addend;
 }
 
+// Lane 0 of each warp brings one sum. The first warp with a target adds all that have it, in order.
+__device__ __forceinline__ void add_across_warps(Row* sums, const Row& sum, index_t target,
+                                                 index_t rows, int lane, int warp) {
+  __shared__ Row offered[WARPS];
+  __shared__ index_t targets[WARPS];
+  if (lane == 0) offered[warp] = sum, targets[warp] = target;
+  __syncthreads();
+  if (lane == 0 && target < rows) {
+    Row total{};
+    bool is_first = true;
+#pragma unroll
+    for (int other = 0; other < WARPS; ++other)
+      if (targets[other] == target) total = total + offered[other], is_first &= other >= warp;
+    if (is_first) add_to(&sums[target], total);
+  }
+  __syncthreads();
+}
+
 // Writing y
 
 __device__ __forceinline__ void write_row(const Output& out, index_t row, const Row& sum) {
+  await_vectors();
   Row result = add_product(Row{}, out.alpha_re, out.alpha_im, out.alpha_im != 0, sum);
   if (out.beta_re != 0 || out.beta_im != 0)
-    result = add_product(result, out.beta_re, out.beta_im, out.beta_im != 0, out.y[row]);
-  out.y[row] = result;
+    result = add_product(result, out.beta_re, out.beta_im, out.beta_im != 0, row_of(out.y, row));
+  row_of(out.y, row) = result;
 }
 
 // Whichever block brings a row's last partial sum adds them all, in a fixed order. The counter
@@ -146,22 +194,25 @@ __device__ __forceinline__ void write_row(const Output& out, index_t row, const 
 __device__ __forceinline__ void write_partial(const Output& out, Row* partials, index_t partial,
                                               const Row& sum, unsigned* arrivals, index_t first,
                                               index_t stop, index_t row) {
+  await_vectors();
   partials[partial] = sum;
   __threadfence();
   if (atomicInc(arrivals, stop - first - 1) != stop - first - 1) return;
   __threadfence();
   Row total{};
+#pragma unroll 8
   for (index_t each = first; each < stop; ++each)
     for (int i = 0; i < ROW_REALS; ++i) total.at[i] += __ldcg(&partials[each].at[i]);
   write_row(out, row, total);
 }
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS) spmv(
-    const Row* __restrict__ x, Row* __restrict__ y,
+extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) spmv(
+    const Row* x, Row* y,
     double alpha_re, double alpha_im, double beta_re, double beta_im,
     Row* partials, unsigned* arrivals$arrays) {
   const Output out{y, real(alpha_re), real(alpha_im), real(beta_re), real(beta_im)};
   const int lane = threadIdx.x % 32;
   const int warp_in_block = threadIdx.x / 32;
+  admit_next_launch();
 $body
 }

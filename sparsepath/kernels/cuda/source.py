@@ -1,6 +1,7 @@
 """A small layer for writing CUDA C, and the lane operations as expressions in it."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -82,7 +83,7 @@ class Source:
         return Expression(name)
 
     def element(self, fields: Fields, name: str, index: Index) -> Expression:
-        return Expression(f"index_t({fields.prefix}_{name}[{index}])")
+        return Expression(f"index_t(__ldg(&{fields.prefix}_{name}[{index}]))")
 
     def choose(self, index: Index, edge: int, below: Index, otherwise: Index) -> Expression:
         options = f"{as_expression(below)} : {as_expression(otherwise)}"
@@ -90,11 +91,16 @@ class Source:
 
 
 class ThreadLanes:
-    """`decode.LaneOps` for one part. A CUDA thread is a lane, so lanes are C expressions."""
+    """`decode.LaneOps` for one step of a batch. A CUDA thread is a lane, so lanes are expressions.
+
+    Loads of the matrix are written at once. What needs x is kept in `arithmetic`, to follow the
+    loads of the whole batch.
+    """
 
     def __init__(self, code: Source, part: Part) -> None:
         self.code, self.part = code, part
-        self._prefix = part.fields.prefix
+        self._prefix, self._lines = part.fields.prefix, itertools.count()
+        self.arithmetic: list[str] = []
 
     def line(self, name: str, line: Index) -> str:
         return f"value_at<false>({self._prefix}_{name}, {line * 32 + LANE})"
@@ -118,12 +124,15 @@ class ThreadLanes:
         position = step * self.part.threads + (LANE // shape.span if shape.span < 32 else 0)
         stored = Expression(f"index_t(once(&{self._prefix}_{name}[{position}]))")
         across = LANE % shape.span if shape.across and shape.span > 1 else 0
-        return self.code.let("column", stored + base + across)
+        self.code.add(f"columns[ahead] = {stored + base + across};")
+        return Expression("columns[ahead]")
 
     def fetch(self, columns: Expression, offset: int) -> str:
-        self.code.add(f"const Row x{offset} = row_of(x, {columns + offset});")
+        self.arithmetic.append(f"const Row x{offset} = row_of(x, {columns + offset});")
         return f"x{offset}"
 
     def multiply_add(self, values: str, x: str, sums: str) -> str:
-        self.code.add(f"{sums} = multiply_add(masked({values}, is_step), {x}, {sums});")
+        loaded = f"values[ahead][{next(self._lines)}]"
+        self.code.add(f"{loaded} = masked({values}, is_step);")
+        self.arithmetic.append(f"{sums} = multiply_add({loaded}, {x}, {sums});")
         return sums

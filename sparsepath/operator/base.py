@@ -1,4 +1,4 @@
-"""The operator that `tune` and `build` return."""
+"""The operator's methods: what they take, and the short way from there to a kernel."""
 
 import numbers
 from typing import Any
@@ -8,22 +8,20 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator
 
 from sparsepath.graph import Plan
-from sparsepath.layout.parts import Variant
-from sparsepath.product import Pair
-from sparsepath.system.threads import copy_into
+from sparsepath.matrices.updates import as_matrix
+from sparsepath.product.pair import Pair, View
 from sparsepath.tuner.records import Result
-
-BLOCK_REALS = 8
-"""`op @ X` takes up to this many real columns, or half as many complex ones, in one pass."""
 
 
 class Operator(LinearOperator):
     """y = A x on generated kernels. It holds its own copy of the matrix."""
 
-    def __init__(self, pair: Pair, view: int = 0) -> None:
-        matrix = pair.product.matrix
-        super().__init__(matrix.dtype.name, matrix.shape[::-1] if view & 2 else matrix.shape)
-        self._pair, self._view, self._runs = pair, view, pair.runs
+    def __init__(
+        self, pair: Pair, view: View = View.PLAIN, plain: "Operator | None" = None
+    ) -> None:
+        super().__init__(pair.dtype.name, pair.shape[:: -1 if view & View.TRANSPOSED else 1])
+        self._pair, self._view, self._plain = pair, view, plain
+        self._runs, self._adjoint_view = pair.runs, view ^ View.ADJOINT
         self._empty, self._rows = pair.backend.xp.empty, self.shape[0]
 
     @property
@@ -44,6 +42,19 @@ class Operator(LinearOperator):
         """The size of the arrays that a product reads."""
         return self._pair.side(self._view)[0].resident.layout.nbytes
 
+    @property
+    def nnz(self) -> int:
+        return int(self._pair.product.matrix.nnz)
+
+    def diagonal(self, k: int = 0) -> Any:
+        matrix = self._pair.product.matrix
+        diagonal = matrix.diagonal(-k if self._view & View.TRANSPOSED else k)
+        return diagonal.conj() if self._view & View.CONJUGATED else diagonal
+
+    def tocsr(self) -> sp.csr_array:
+        """A copy of the matrix that the operator multiplies by, on the host."""
+        return self._view.of(self._pair.product.matrix).tocsr(copy=True)
+
     def matvec(self, x: Any, out: Any = None, alpha: Any = 1.0, beta: Any = 0.0) -> Any:
         """alpha A x + beta out, written to `out` if there is one. With beta = 0 it is not read."""
         if out is None:
@@ -57,6 +68,9 @@ class Operator(LinearOperator):
     def __matmul__(self, x: Any) -> Any:
         if self._runs[self._view](x, y := self._empty(self._rows, self.dtype), 1.0, 0.0):
             return y
+        is_block = type(x) is type(y) is np.ndarray and x.ndim == 2 and x.dtype is y.dtype
+        if is_block and len(x) == self.shape[1] and x.flags.aligned and x.size:
+            return self._multiply_block(x, None, 1.0, 0.0)
         if isinstance(x, LinearOperator) or np.isscalar(x):
             return super().__matmul__(x)
         return self._multiply(x)
@@ -66,14 +80,14 @@ class Operator(LinearOperator):
 
     def matmat(self, X: Any, out: Any = None, alpha: Any = 1.0, beta: Any = 0.0) -> Any:
         """Like `matvec`, for the columns of X."""
-        if np.ndim(X) != 2:
-            raise ValueError(f"X must have two dimensions, not {np.ndim(X)}")
+        if np.ndim(X) < 2:
+            raise ValueError(f"X must have two dimensions or more, not {np.ndim(X)}")
         return self._multiply(X, out, alpha, beta)
 
     def rmatvec(self, x: Any, out: Any = None, alpha: Any = 1.0, beta: Any = 0.0) -> Any:
         """Like `matvec`, with the conjugate transpose."""
         y = self._empty(self.shape[1], self.dtype) if out is None and not beta else out
-        if self._runs[self._view ^ 3](x, y, alpha, beta):
+        if self._runs[self._adjoint_view](x, y, alpha, beta):
             return y
         return self._adjoint().matvec(x, out, alpha, beta)
 
@@ -82,90 +96,78 @@ class Operator(LinearOperator):
 
     _matvec, _matmat, _rmatvec, _rmatmat = matvec, matmat, rmatvec, rmatmat
 
+    def _viewed(self, change: View) -> "Operator":
+        plain, view = self._plain or self, self._view ^ change
+        return type(self)(self._pair, view, plain) if view else plain
+
     def _transpose(self) -> "Operator":
-        return type(self)(self._pair, self._view ^ 2)
+        return self._viewed(View.TRANSPOSED)
 
     def _adjoint(self) -> "Operator":
-        return type(self)(self._pair, self._view ^ 3)
+        return self._viewed(View.ADJOINT)
 
     def update_values(self, matrix: Any) -> None:
-        """Take new values on the same pattern, or on a subset of it, without a search.
+        """Take new values without a search: a matrix on the same pattern or on a subset of it, or
+        an array in the order of `tocsr().data`.
 
         `op.T` and `op.H` follow. If it raises, nothing has changed. No product may be running.
         """
-        matrix = to_scipy(matrix)
-        if sp.issparse(matrix):
-            matrix = matrix.T if self._view & 2 else matrix
-            matrix = matrix.conj() if self._view & 1 else matrix
-        self._pair.update(matrix)
+        matrix = matrix.get() if is_cupy(matrix) else matrix
+        if not sp.issparse(matrix):
+            matrix = as_matrix(matrix, self.tocsr() if self._view else self._pair.product.matrix)
+        self._pair.update(self._view.of(matrix))
 
     def _checked(
         self, xp: Any, x: Any, out: Any, alpha: Any, beta: Any, vector: bool
-    ) -> tuple[Any, np.dtype]:
-        """x as an array, and the dtype of the result. Raises if the arguments do not fit."""
+    ) -> tuple[Any, np.dtype, int]:
+        """x as an array, the result's dtype, and the axis of x that is multiplied.
+
+        As in SciPy 1.18, `matvec` takes a stack of vectors and `@` a stack of blocks.
+        """
         if sp.issparse(x):
             raise TypeError("the operator multiplies dense arrays: pass x.toarray()")
         x = xp.asarray(x)
         rows, columns = self.shape
-        if x.shape[:1] != (columns,) or x.ndim > 2 or (vector and x.shape[1:] not in ((), (1,))):
+        axis = x.ndim - (1 if x.ndim < 2 or (vector and x.shape != (columns, 1)) else 2)
+        if not x.ndim or x.shape[axis] != columns:
             raise ValueError(f"dimension mismatch: shape {self.shape} times shape {x.shape}")
         if x.dtype.kind not in "biufc":
             raise TypeError(f"x must hold numbers, not {x.dtype}")
         dtype = np.result_type(self.dtype, x.dtype, _scalar("alpha", alpha), _scalar("beta", beta))
         if out is not None:
-            _check_out(xp, out, x, (rows, *x.shape[1:]), dtype)
+            _check_out(xp, out, x, _resized(x.shape, axis, rows), dtype)
         elif beta:
             raise ValueError("beta needs out: it scales what out holds")
-        return x, dtype
+        return x, dtype, axis
 
     def _multiply(
         self, x: Any, out: Any = None, alpha: Any = 1.0, beta: Any = 0.0, vector: bool = False
     ) -> Any:
         """Check and convert whatever a kernel does not take as it is."""
-        xp, (rows, columns) = self._pair.backend.xp, self.shape
-        x, dtype = self._checked(xp, x, out, alpha, beta, vector)
+        xp = self._pair.backend.xp
+        x, dtype, axis = self._checked(xp, x, out, alpha, beta, vector)
         alpha, beta = _scalar("alpha", alpha), _scalar("beta", beta)
-        out = xp.empty((rows, *x.shape[1:]), dtype) if out is None else out
-        if np.finfo(dtype).bits > 64:  # No kernel computes in extended precision.
-            matrix = self._pair.product.matrix
-            matrix = matrix.T if self._view & 2 else matrix
-            return _combine(out, (matrix.conj() if self._view & 1 else matrix) @ x, alpha, beta)
-        if self.dtype.kind != "c" and complex in (type(alpha), type(beta)):
-            return _combine(out, self._multiply(x), alpha, beta)
-        count = x.shape[1] if x.ndim == 2 else 1
-        x, y = x.reshape(columns, count), out[:, None] if out.ndim == 1 else out
-        most = BLOCK_REALS // (2 if dtype.kind == "c" else 1)
-        for at in range(0, count, most):
-            self._multiply_block(x[:, at : at + most], y[:, at : at + most], alpha, beta)
+        if x.dtype != dtype or not getattr(x.flags, "aligned", True):
+            x = x.astype(dtype)
+        if out is None:
+            out = xp.empty(_resized(x.shape, axis, self._rows), dtype)
+        y = xp.asarray(out)  # A subclass, such as a memmap, as a plain array on the same memory.
+        if axis == x.ndim - 1:  # The vectors become the columns of blocks.
+            x, y = (a.swapaxes(-1, -2) if a.ndim > 1 else a[:, None] for a in (x, y))
+        for at in np.ndindex(x.shape[:-2]) if y.size else ():
+            if np.finfo(dtype).bits > 64:  # No kernel computes in extended precision.
+                _combine(y[at], self._view.of(self._pair.product.matrix) @ x[at], alpha, beta)
+            elif self.dtype.kind != "c" and complex in (type(alpha), type(beta)):
+                _combine(y[at], self._multiply_block(x[at], None, 1.0, 0.0), alpha, beta)
+            else:
+                self._multiply_block(x[at], y[at], alpha, beta)
         return out
 
-    def _multiply_block(self, x: Any, y: Any, alpha: complex, beta: complex) -> None:
-        """A real matrix takes a complex column as two real ones."""
-        xp, count = self._pair.backend.xp, x.shape[1]
-        width, dtype = 1 << (count - 1).bit_length(), np.dtype(y.dtype.name)
-        # CuPy's current stream belongs to the calling thread.
-        threads = self._pair.backend.device.threads if xp is np else 1
-
-        def packed(block: Any, copy: bool) -> Any:
-            aligned = getattr(block.flags, "aligned", True)
-            if count == width and block.dtype == dtype and block.flags.c_contiguous and aligned:
-                return block
-            result = (xp.empty if count == width else xp.zeros)((len(block), width), dtype)
-            if copy:
-                copy_into(result[:, :count], block, threads)
-            return result
-
-        kernel_dtype = dtype if self.dtype.kind == "c" else np.dtype(np.finfo(dtype).dtype.name)
-        variant = Variant(kernel_dtype, width * dtype.itemsize // kernel_dtype.itemsize)
-        target = packed(y, copy=bool(beta))
-        flat_x, flat_y = (a.reshape(-1).view(kernel_dtype) for a in (packed(x, True), target))
-        if not self._pair.kernel(self._view, variant)(flat_x, flat_y, alpha, beta):
-            raise ValueError("x and out must be arrays on the operator's device")
-        if target is not y:
-            copy_into(y, target[:, :count], threads)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return operator_for, (self._pair, self._view)
+    def _multiply_block(self, x: Any, y: Any, alpha: complex, beta: complex) -> Any:
+        run = self._pair.block_run(self._view, x.dtype, x.shape[1], x.strides[0] < x.strides[1])
+        y = self._empty((self._rows, x.shape[1]), x.dtype, run.order) if y is None else y
+        run.multiply(x, y, alpha, beta)
+        return y
 
     def __repr__(self) -> str:
         rows, columns = self.shape
@@ -193,9 +195,12 @@ def _check_out(xp: Any, out: Any, x: Any, shape: tuple[int, ...], dtype: np.dtyp
         raise ValueError("out overlaps x")
 
 
-def _combine(out: Any, product: Any, alpha: complex, beta: complex) -> Any:
+def _resized(shape: tuple[int, ...], axis: int, size: int) -> tuple[int, ...]:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def _combine(out: Any, product: Any, alpha: complex, beta: complex) -> None:
     out[...] = alpha * product + beta * out if beta else alpha * product
-    return out
 
 
 def is_cupy(value: Any) -> bool:
@@ -204,11 +209,3 @@ def is_cupy(value: Any) -> bool:
 
 def to_scipy(matrix: Any) -> Any:
     return matrix.get() if is_cupy(matrix) and hasattr(matrix, "nnz") else matrix
-
-
-def operator_for(pair: Pair, view: int = 0) -> Operator:
-    if pair.backend.device.kind == "cpu":
-        return Operator(pair, view)
-    from sparsepath.cuda_operator import CudaOperator
-
-    return CudaOperator(pair, view)

@@ -1,0 +1,80 @@
+"""A matrix on its device: one layout, and the kernels that have been compiled for it."""
+
+from collections.abc import Callable
+
+import scipy.sparse as sp
+
+from sparsepath.graph import Plan
+from sparsepath.kernels.backend import Backend, Resident, Run
+from sparsepath.layout.lowering import lower
+from sparsepath.layout.partitioner import Partitioner
+from sparsepath.layout.parts import Variant
+from sparsepath.layout.slots import prepare_values
+from sparsepath.matrices.values import with_values
+from sparsepath.strategies import MisfitError
+from sparsepath.system.memory import Array
+from sparsepath.system.threads import copy_into
+from sparsepath.tuner.records import Result
+
+
+class Product:
+    def __init__(
+        self,
+        matrix: sp.csr_array,
+        resident: Resident,
+        run: Run | None = None,
+        result: Result | Callable[[], Result] | None = None,
+    ) -> None:
+        self.matrix, self.resident, self._result = matrix, resident, result
+        plain = Variant(matrix.dtype)
+        self._runs = {plain: run or resident.compile(plain)}
+
+    @classmethod
+    def build(
+        cls, matrix: sp.csr_array, plan: Plan, backend: Backend, result: Result | None = None
+    ) -> "Product":
+        resident = backend.load(lower(plan, Partitioner(matrix, backend.device)))
+        return cls(matrix, resident, result=result)
+
+    @classmethod
+    def predict(cls, matrix: sp.csr_array, backend: Backend) -> "Product":
+        from sparsepath.tuner.tuning import predicted
+
+        candidate, result = predicted(matrix, backend)
+        return cls(matrix, candidate.resident, candidate.run, result)
+
+    @property
+    def plan(self) -> Plan:
+        return self.resident.layout.plan
+
+    @property
+    def vectors(self) -> int:
+        """The columns of the product that the plan was chosen for."""
+        return int(self.plan.trunk[0].parameters.get("vectors", 1))
+
+    @property
+    def result(self) -> Result | None:
+        """Where no search has timed the product, that happens now."""
+        if callable(self._result):
+            self._result = self._result()
+        return self._result
+
+    def kernel(self, variant: Variant) -> Run:
+        if variant not in self._runs:
+            self._runs[variant] = self.resident.compile(variant)
+        return self._runs[variant]
+
+    def prepare(self, values: Array, backend: Backend) -> tuple["Product", Callable[[], None]]:
+        """All of an update that can fail: the product for the new values, and a call that
+        completes it. Until that call, this product is as it was."""
+        try:
+            write = prepare_values(self.resident.layout, values)
+        except MisfitError:
+            return Product.predict(with_values(self.matrix, values.copy()), backend), lambda: None
+
+        def commit() -> None:
+            write()
+            copy_into(self.matrix.data, values, backend.device.host_threads)
+            self.resident.refresh_values()
+
+        return self, commit
