@@ -135,7 +135,7 @@ def _diagnose(line: str, header: Header) -> str:
     names += ([], ["value"], ["real part", "imaginary part"])[header.value_fields]
     if not header.index_fields:
         return f"the array format has one entry a line ({', '.join(names)}), column after column"
-    return f"a {header.field} entry has {header.fields} fields ({', '.join(names)})"
+    return f"each {header.field} entry has {header.fields} fields ({', '.join(names)})"
 
 
 def _check_indices(chunk: _Chunk, indices: list[NDArray[Any]], header: Header) -> None:
