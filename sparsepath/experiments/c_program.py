@@ -1,12 +1,12 @@
 """A CPU program as a small C library: its kernels in assembly, and its phases as tables."""
 
 import ctypes
+import re
 import string
 from importlib import resources
 
 import numpy as np
 
-from sparsepath.kernels.cpu.generator import band_kernel
 from sparsepath.kernels.cpu.jit import assembly
 from sparsepath.kernels.cpu.phases import CACHE_LINE, SYMBOL
 from sparsepath.kernels.cpu.program import layout_program
@@ -20,17 +20,16 @@ _FIELD_TYPES = {ctypes.c_void_p: "void *", ctypes.c_double: "double ", ctypes.c_
 
 def c_files(layout: Layout, flops: int) -> tuple[dict[str, str], dict[str, Array]]:
     """The sources and the arrays, by name."""
-    variant = Variant(layout.dtype)
-    program = layout_program(layout, variant)
-    bands = [band_kernel(layout, band, variant).text() for band in layout.bands]
+    program = layout_program(layout, Variant(layout.dtype))
     texts: dict[str, str] = {}
     arrays: dict[str, Array] = {}
     names, tiles, phases = [], [], []
     for number, phase in enumerate(program.phases):
         calls = []
         for at, routine in enumerate(phase.routines):
-            name = f"band{at}" if routine.source in bands else f"phase{number}_{at}"
-            name += f"_in_phase{number}" * (name in names)
+            band = re.search(r"%(band\d+)_", routine.source)  # Its arrays are named for it.
+            name = band[1] if band else f"phase{number}_{at}"
+            name += f"_{number}_{at}" * (name in names)
             names.append(name)
             texts[f"{name}.ll"] = routine.source.replace(f"@{SYMBOL}(", f"@{name}_{SYMBOL}(")
             texts[f"{name}.s"] = assembly(texts[f"{name}.ll"], layout.device)

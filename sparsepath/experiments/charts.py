@@ -48,9 +48,7 @@ def _plain_numbers(axis: "Axis") -> None:
 
 def _legend(axes: "Axes", lines: Mapping[str, Any]) -> None:
     names = [textwrap.fill(name, 40) for name in lines]
-    legend = axes.figure.legend(
-        lines.values(), names, frameon=False, loc="outside upper center", ncols=2
-    )
+    legend = axes.figure.legend(lines.values(), names, loc="outside upper center", ncols=2)
     for text in legend.get_texts():
         text.set_parse_math(False)
 

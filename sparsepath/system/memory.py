@@ -35,8 +35,12 @@ def check_memory(needed: int, what: str) -> None:
         return
     import psutil
 
-    left_in_group = memory_limit() - psutil.Process().memory_info().rss
-    free = max(0, min(psutil.virtual_memory().available, left_in_group))
+    process = psutil.Process()
+    used = process.memory_info()
+    free = min(psutil.virtual_memory().available, memory_limit() - used.rss)
+    if hasattr(psutil, "RLIMIT_AS") and (addresses := process.rlimit(psutil.RLIMIT_AS)[0]) >= 0:
+        free = min(free, addresses - used.vms)  # Some clusters limit a job with `ulimit -v`.
+    free = max(free, 0)
     if needed > free:
         raise MemoryError(
             f"{what} needs {needed / 2**30:,.1f} GiB of memory and {free / 2**30:,.1f} GiB is free"

@@ -99,8 +99,10 @@ def test_reading_and_sharing_work_after_the_main_script_has_ended(python, start)
     script = f"""
 import atexit, threading
 from sparsepath import read_matrix
-from sparsepath.system.threads import in_slices
+from sparsepath.system.threads import import_executors, in_slices
 def work():
+    import_executors()
+    import optuna
     print(read_matrix({str(EXAMPLE)!r}).ndim, in_slices(lambda at: at.stop, 3, 3, size=2**30))
 {start}
 """

@@ -3,6 +3,7 @@
 import math
 import os
 
+import psutil
 import pytest
 
 from sparsepath.system import cgroups, threads
@@ -71,3 +72,11 @@ def test_the_least_memory_limit_of_all_groups_holds(machine, files):
     assert cgroups.memory_limit() == GIB
     with pytest.raises(MemoryError, match=r"a layout needs 1\.0 GiB"):
         check_memory(GIB, "a layout")
+
+
+def test_a_limit_on_the_address_space_holds(monkeypatch):
+    limit = psutil.Process().memory_info().vms + GIB
+    monkeypatch.setattr(psutil.Process, "rlimit", lambda *_: (limit, limit))
+    check_memory(GIB // 16, "a layout")
+    with pytest.raises(MemoryError):
+        check_memory(2 * GIB, "a layout")
