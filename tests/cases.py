@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from sparsepath import Plan, build
 from sparsepath import strategies as s
 from sparsepath.graph import strategy_graph
+from sparsepath.matrices.canonical import canonical
 from sparsepath.strategies.warps import FillWarps
 
 ROOT = Path(__file__).parents[1]
@@ -145,6 +146,36 @@ def problems(draw):
     dtype, distinct = draw(st.sampled_from(DTYPES)), draw(st.sampled_from([None, 1, 9]))
     kind = draw(st.sampled_from(AWKWARD[:4] * 3 + AWKWARD))
     return awkward_matrix(kind, rng, dtype, distinct), draw(plans(dtype, distinct)), rng
+
+
+TOLERANCES = st.sampled_from([1e-16, 1e-14, 1e-10, 1e-7, 1e-3, 0.3])
+
+
+@st.composite
+def nearly_regular_matrices(draw):
+    """Matrices that may be symmetric or have few values but for noise, with rows of any scale."""
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+    dtype, distinct = draw(st.sampled_from(DTYPES)), draw(st.sampled_from([None, 1, 9]))
+    matrix = awkward_matrix(draw(st.sampled_from(AWKWARD[:3] * 3 + AWKWARD)), rng, dtype, distinct)
+    if mirror := draw(st.sampled_from([None, lambda half: half.T, lambda half: half.conj().T])):
+        size = min(matrix.shape)
+        half = matrix[:size, :size]
+        scales = sp.diags_array(10.0 ** rng.integers(draw(st.sampled_from([1, 6])), size=size))
+        matrix = scales @ (half + mirror(half)) @ scales
+    matrix = canonical(matrix, dtype)
+    matrix.data *= 1 + draw(TOLERANCES) * rng.uniform(-0.3, 0.3, matrix.nnz)
+    if matrix.nnz and draw(st.integers(0, 4)) == 4:
+        matrix.data[rng.integers(matrix.nnz)] = rng.choice([np.nan, np.inf, 1e-44, 3e38])
+    return matrix
+
+
+def assert_within(matrix, near, tolerance):
+    """Each row of `near` is within the tolerance, and one that is not finite has not moved."""
+    given, taken = (each.toarray().astype(np.clongdouble) for each in (matrix, near))
+    finite = np.isfinite(given).all(axis=1)
+    np.testing.assert_array_equal(given[~finite], taken[~finite])
+    moved, size = abs(taken[finite] - given[finite]).sum(axis=1), abs(given[finite]).sum(axis=1)
+    assert (moved <= tolerance * size).all()
 
 
 def built(matrix, plan, vectors, device="cpu"):

@@ -41,14 +41,10 @@ def values_on_pattern(pattern: sp.csr_array, matrix: Any, threads: int) -> Array
     ):
         return np.ascontiguousarray(matrix.data)
     matrix = canonical(matrix, pattern.dtype)
-    if same_pattern(pattern, matrix):
-        return matrix.data
-    ours, theirs = np.append(_cells(pattern), np.iinfo(np.int64).max), _cells(matrix)
-    places = np.searchsorted(ours, theirs)
-    inside = ours[places] == theirs
+    places, inside = places_in(pattern, matrix)
     outside = ~inside & (matrix.data != 0)
     if outside.any():
-        entry = divmod(int(theirs[outside.argmax()]), int(pattern.shape[1]))
+        entry = divmod(int(_cells(matrix)[outside.argmax()]), int(pattern.shape[1]))
         raise ValueError(
             f"entry {entry} is outside the pattern ({outside.sum()} such entries in all), "
             "and only values can be updated"
@@ -56,6 +52,15 @@ def values_on_pattern(pattern: sp.csr_array, matrix: Any, threads: int) -> Array
     values = np.zeros_like(pattern.data)
     values[places[inside]] = matrix.data[inside]
     return values
+
+
+def places_in(pattern: sp.csr_array, matrix: sp.csr_array) -> tuple[Array, Array]:
+    """For each entry of `matrix`, its position among those of `pattern`, and whether it has one."""
+    if same_pattern(pattern, matrix):
+        return np.arange(matrix.nnz), np.ones(matrix.nnz, bool)
+    ours, theirs = np.append(_cells(pattern), np.iinfo(np.int64).max), _cells(matrix)
+    places = np.searchsorted(ours, theirs)
+    return places, ours[places] == theirs
 
 
 def _cells(matrix: sp.csr_array) -> Array:
