@@ -1,4 +1,4 @@
-"""The report's figures. A user's text in them is drawn as shapes, and never read as TeX."""
+"""The report's figures. A user's text in them is never read as TeX."""
 
 import itertools
 import math
@@ -47,7 +47,7 @@ def _plain_numbers(axis: "Axis") -> None:
 
 
 def _legend(axes: "Axes", lines: Mapping[str, Any]) -> None:
-    names = [textwrap.fill(name, 40) for name in lines]
+    names = [textwrap.fill("".join(filter(str.isprintable, name)), 24) for name in lines]
     legend = axes.figure.legend(lines.values(), names, loc="outside upper center", ncols=2)
     for text in legend.get_texts():
         text.set_parse_math(False)

@@ -4,6 +4,7 @@ import io
 import itertools
 import json
 import textwrap
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import networkx as nx
@@ -75,10 +76,15 @@ def new_figure(width: float, height: float) -> "Figure":
 
 
 def image_bytes(figure: "Figure", suffix: str) -> bytes:
-    """The figure as an "svg" or "png" file."""
+    """The figure as an "svg" or "png" file. An SVG holds text, which its viewer has fonts for."""
+    import matplotlib
+
     image = io.BytesIO()
     metadata = dict.fromkeys(("Date", "Type")) if suffix == "svg" else None
-    figure.savefig(image, format=suffix, dpi=150, metadata=metadata)
+    with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        if suffix == "svg":
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(image, format=suffix, dpi=150, metadata=metadata)
     return image.getvalue()
 
 

@@ -1,9 +1,12 @@
 """Reports on made-up logs, whose times are known."""
 
+import base64
 import csv
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -74,3 +77,13 @@ def test_the_table_has_the_run_its_options_its_machine_and_the_presets(command, 
     assert [float(row[name]) for name in figures] == [20, 12, 1.5, 3.75, 8]
     assert json.loads(row["options"])["exclude"] == ["<i>sort_rows"]
     assert json.loads(row["machine"])["threads"] == 1
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_folders_name_stays_text_in_the_pictures(command):
+    name = "_基準 $x^$ <b>"
+    for folder in (name, "bell\a"):
+        write_log(f"{folder}/a.jsonl", 0, 1)
+    assert command("report", name, "bell\a").status == 0
+    encoded = re.search('base64,(.*?)"', Path("report.html").read_text())[1]
+    assert {name, "bell"} <= set(ElementTree.fromstring(base64.b64decode(encoded)).itertext())
