@@ -1,6 +1,7 @@
 """An autotuner for sparse matrix-vector products.
 
-op = sparsepath.tune(A)
+A = sparsepath.accelerate(A)  # Still a SciPy matrix. Its products get faster as they are used.
+op = sparsepath.tune(A)  # Or search now for the fastest product.
 y = op @ x
 """
 
@@ -11,6 +12,7 @@ from sparsepath._version import __version__
 
 if TYPE_CHECKING:
     from sparsepath import graph, matrices, strategies
+    from sparsepath.accelerated.matrix import accelerate
     from sparsepath.api import build, tune
     from sparsepath.graph import Plan
     from sparsepath.kernels.backend import DeviceError
@@ -28,8 +30,10 @@ __all__ = [
     "PlanError",
     "Result",
     "__version__",
+    "accelerate",
     "build",
     "graph",
+    "linalg",
     "matrices",
     "read_log",
     "read_matrix",
@@ -44,6 +48,7 @@ _HOMES = {
     "Plan": "graph",
     "PlanError": "strategies",
     "Result": "tuner.records",
+    "accelerate": "accelerated.matrix",
     "build": "api",
     "read_log": "tuner.log",
     "read_matrix": "matrices.readers.reading",

@@ -18,6 +18,8 @@ ROW_COST = 4
 """The cycles that a row takes beside its nonzeros, which take one each."""
 PACKED_BYTES = 128
 """X is packed in panels with rows of this size, so that a panel can stay in the cache."""
+MOST_COPIED_BY_NUMPY = 8192
+"""NumPy puts this many numbers in C order before a kernel that packs them could be called."""
 
 BlockRun = Callable[[Array, Array, complex, complex], None]
 
@@ -56,21 +58,32 @@ class CsrProduct:
         count, size = x.shape[1], x.itemsize
         if not y.size:
             return
+        if x.strides[1] != size and x.size <= MOST_COPIED_BY_NUMPY:
+            x = np.ascontiguousarray(x)
         if x.strides[1] == size or count == 1:
             self._multiplier(count, y.strides[1] != size)(x, y, alpha, beta)
             return
         panels = self._panels(count)
-        scratch = allocate(len(x) * (panels[0].stop - panels[0].start), x.dtype)
+        scratch = allocate(len(x) * len(panels[0]), x.dtype)
         for panel in panels:
-            width = panel.stop - panel.start
+            columns, width = slice(panel.start, panel.stop), len(panel)
             packed = scratch[: len(x) * width].reshape(len(x), width)
-            self._packer(width)(x[:, panel], packed, 1.0, 0.0)
-            self._multiplier(width, y.strides[1] != size)(packed, y[:, panel], alpha, beta)
+            self._packer(width)(x[:, columns], packed, 1.0, 0.0)
+            self._multiplier(width, y.strides[1] != size)(packed, y[:, columns], alpha, beta)
 
-    def _panels(self, count: int) -> list[slice]:
+    def compile(self, count: int, has_contiguous_rows: bool) -> None:
+        """What `matmat` would compile on first use, for such an X and a Y in C order."""
+        if has_contiguous_rows or self.matrix.shape[1] * count <= MOST_COPIED_BY_NUMPY:
+            self._multiplier(count, False)
+            return
+        for panel in self._panels(count):
+            self._packer(len(panel))
+            self._multiplier(len(panel), False)
+
+    def _panels(self, count: int) -> list[range]:
         most = PACKED_BYTES // self.dtype.itemsize
         most = count if count < 2 * most else most
-        return [slice(at, min(at + most, count)) for at in range(0, count, most)]
+        return [range(at, min(at + most, count)) for at in range(0, count, most)]
 
     def _multiplier(self, count: int, strided_y: bool) -> BlockRun:
         if (count, strided_y) not in self._block_runs:

@@ -1,0 +1,1 @@
+"""`accelerate`: a SciPy matrix whose products move to faster kernels as they pay for them."""

@@ -1,0 +1,136 @@
+"""What a process pays only once for a kind of kernel: imports, and the first compilation."""
+
+import contextlib
+import functools
+import importlib
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sparsepath.accelerated.ledger import PROCESS
+from sparsepath.accelerated.steps import CSR, PLAN, SCIPY, SEARCH, Kind
+from sparsepath.system.forks import delay_forks
+
+IMPORTS: dict[int, dict[str, float]] = {
+    SCIPY: {},
+    CSR: {"llvmlite.binding": 0.02, "sparsepath.kernels.cpu.csr": 0.008},
+    PLAN: {"sparsepath.accelerated.planned": 0.05, "sparsepath.system.dispatchers": 0.15},
+    SEARCH: {"sparsepath.tuner.search": 0.4},
+}
+"""The modules that each step needs, with the seconds that they take to import."""
+STARTING = {SCIPY: 0.0, CSR: 0.013, PLAN: 0.25, SEARCH: 0.0}
+"""The seconds to compile the pool's runtime, and for Numba to load its stored code."""
+KERNEL_SECONDS = 0.01
+"""To generate and compile one kernel."""
+COLD_SECONDS = 4.0
+"""What Numba compiles for the first plan after installing."""
+FUNCTION_SECONDS = 1.0
+"""The most that Numba takes for one function."""
+
+
+class Need(NamedTuple):
+    level: int
+    kind: Kind
+    values: np.dtype
+
+
+class _Postponed(BaseException):
+    """It passes the handlers with which the tuner survives a plan that cannot be built."""
+
+
+def is_due(need: Need, cost: float, forgone: float) -> bool:
+    """Whether to take a step that a matrix has earned, and that costs it `cost`.
+
+    Until the process is prepared for it, all matrices that wait for such a step earn that together.
+    """
+    if need.level == SCIPY or need in PROCESS.prepared:
+        return PROCESS.affords(cost)
+    PROCESS.forgone[need.level] += forgone
+
+    def is_earned(seconds: float) -> bool:
+        return PROCESS.forgone[need.level] >= seconds and PROCESS.affords(seconds + cost)
+
+    seconds = _seconds_to_prepare(need)
+    return is_earned(seconds) and is_earned(seconds + _cold_seconds(need.level))
+
+
+def pay_for(need: Need, cost: float, climb: Callable[[], Any]) -> bool:
+    """Load what is needed and climb. Stops where a part costs so much that the rest must wait."""
+    with delay_forks, np.errstate(all="ignore"):
+        for module in _missing(need.level):
+            with PROCESS.paying(), _interrupts_held():
+                importlib.import_module(module)
+            if not PROCESS.affords(_seconds_to_prepare(need) + cost):
+                return False
+        try:
+            with (
+                PROCESS.paying(),
+                _numba_guarded() if need.level >= PLAN else contextlib.nullcontext(),
+            ):
+                climb()
+        except _Postponed:
+            PROCESS.prepared.discard(need)
+            PROCESS.forgone[need.level] = -FUNCTION_SECONDS
+            return False
+    if need not in PROCESS.prepared:
+        PROCESS.forgone[need.level] -= KERNEL_SECONDS
+        PROCESS.prepared |= {need, need.level}
+    return True
+
+
+def _missing(level: int) -> dict[str, float]:
+    return {name: seconds for name, seconds in IMPORTS[level].items() if name not in sys.modules}
+
+
+def _seconds_to_prepare(need: Need) -> float:
+    starting = 0.0 if need.level in PROCESS.prepared else STARTING[need.level]
+    kernels = 1 if need.kind.has_contiguous_rows else 2
+    return sum(_missing(need.level).values()) + starting + kernels * KERNEL_SECONDS
+
+
+@functools.cache
+def _cold_seconds(level: int) -> float:
+    if level != PLAN:
+        return 0.0
+    from sparsepath.system.compiled import cache_is_warm
+
+    return 0.0 if cache_is_warm() else COLD_SECONDS
+
+
+@contextlib.contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """Ctrl-C takes effect afterwards. A library that it left half imported would stay broken."""
+    handler, arrived = signal.getsignal(signal.SIGINT), []
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    try:
+        signal.signal(signal.SIGINT, lambda *arguments: arrived.append(arguments))
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if arrived:
+            handler(*arrived[0])
+
+
+def _numba_guarded() -> contextlib.AbstractContextManager[Any]:
+    """Stops before a compilation that the ledger cannot pay for. Numba keeps those that ended."""
+    from numba.core import event, registry
+
+    thread, deadline = threading.get_ident(), PROCESS.clock() + PROCESS.balance - FUNCTION_SECONDS
+
+    class Guard(event.Listener):
+        def on_start(self, started: Any) -> None:
+            if threading.get_ident() == thread and PROCESS.clock() > deadline:
+                raise _Postponed
+
+        def on_end(self, ended: Any) -> None:
+            pass
+
+    with _interrupts_held():
+        registry.cpu_target.target_context.refresh()  # It imports the rest of Numba.
+    return event.install_listener("numba:compile", Guard())

@@ -1,0 +1,282 @@
+"""The matrix classes. They leave all but the products with dense arrays to SciPy."""
+
+import numbers
+import os
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import DTypeLike
+
+from sparsepath.accelerated.contents import Contents, Options, arrays_of
+from sparsepath.accelerated.ledger import PROCESS
+from sparsepath.accelerated.side import Side
+from sparsepath.accelerated.storage import Storage
+from sparsepath.matrices.canonical import canonical, checked_copy, unchecked
+from sparsepath.system.memory import Array
+from sparsepath.system.threads import MAX_THREADS
+
+if TYPE_CHECKING:
+    from sparsepath.graph import Plan
+
+LEAST_DERIVED_NONZEROS = 50_000
+"""A smaller result of arithmetic has SciPy's own class, whose other methods cost a little less."""
+_OURS = "_storage", "_is_derived"
+
+
+def accelerate(A: Any, *, threads: int | None = None, tolerance: float = 0.0) -> Any:
+    """A copy of A as a SciPy CSR matrix whose products get faster as they are used.
+
+    It starts on SciPy's own product, and pays for each faster kernel out of the time saved. The
+    last bits of a product may change when the kernel does. `tune` and `build` give fixed bits.
+
+    Args:
+        A: any SciPy sparse matrix, a path, or a CPU operator, whose plan it then starts on.
+        threads: by default the cores that this process may use, capped by OMP_NUM_THREADS.
+        tolerance: a plan may move each row's values by this share of their absolute sum.
+    """
+    if threads is not None and not (
+        isinstance(threads, numbers.Integral) and 1 <= threads <= MAX_THREADS
+    ):
+        raise ValueError(
+            f"threads must be a whole number, from 1 to {MAX_THREADS}, not {threads!r}"
+        )
+    if not (isinstance(tolerance, numbers.Real) and 0 <= tolerance < 1):
+        raise ValueError(f"tolerance must be a number from 0 up to 1, not {tolerance!r}")
+    options = Options(threads and int(threads), float(tolerance))
+    operators = sys.modules.get("sparsepath.operator")
+    if operators and isinstance(A, operators.Operator):
+        return _from_operator(A, options)
+    if isinstance(A, str | os.PathLike):
+        from sparsepath.matrices.readers.reading import read_matrix
+
+        return _adopted(read_matrix(A), options)
+    with PROCESS.paying():
+        return _adopted(checked_copy(A, options.threads), options)
+
+
+def side_of(A: Any, dtype: DTypeLike) -> Side:
+    """The product of a sparse matrix with one vector. A plain one must not change meanwhile."""
+    if isinstance(A, Accelerated):
+        return A._storage.side(A.format == "csc", np.dtype(dtype))
+    A = A if A.format == "csc" else A.tocsr()
+    shape = A.shape[::-1] if A.format == "csc" else A.shape
+    contents = Contents(arrays_of(A), shape, Options(), is_constant=True)
+    return Storage(contents, {}).side(A.format == "csc", np.dtype(dtype))
+
+
+def _array_property(number: int) -> property:
+    def get(self: "Accelerated") -> Array:
+        return self._storage.hand_out(number)
+
+    def assign(self: "Accelerated", array: Array) -> None:
+        if array is not get(self):
+            contents = self._storage.contents
+            arrays = *contents.arrays[:number], np.asarray(array), *contents.arrays[number + 1 :]
+            self._storage = self._storage.replaced(arrays, contents.shape)
+
+    return property(get, assign)
+
+
+def _deriving(name: str) -> Callable[..., Any]:
+    """One of SciPy's methods, with a large result accelerated too, and exact."""
+
+    def method(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        result = getattr(self._plain, name)(self, *arguments, **keywords)
+        if type(result) in _CLASSES and result.ndim == 2 and result.nnz >= LEAST_DERIVED_NONZEROS:
+            result = _adopted(result, Options(self._storage.contents.options.threads))
+            result._is_derived = True
+        return result
+
+    return method
+
+
+class Accelerated:
+    """What the four classes add to SciPy's. A CSC one is the transpose of its CSR contents."""
+
+    format: str
+    maxprint: int
+    sum_duplicates: Callable[[], None]
+    _plain: Any
+    _transposed: bool
+    _storage: Storage
+    _is_derived = False
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
+        """SciPy makes its results and temporaries by calling an operand's class."""
+        return cls._plain(*arguments, **keywords)
+
+    data, indices, indptr = map(_array_property, range(3))
+    _with_data, _binopt, _matmul_sparse, __getitem__, tocsr, tocsc = map(
+        _deriving, ("_with_data", "_binopt", "_matmul_sparse", "__getitem__", "tocsr", "tocsc")
+    )
+
+    @property
+    def plan(self) -> "Plan | None":
+        """The plan of the product with one vector, or None while that needs none."""
+        return self._storage.side(self._transposed, self.dtype).plan
+
+    def update_values(self, values: Any) -> None:
+        """Take a matrix on the same pattern or a subset of it, or an array in the order of `data`.
+
+        The plan is kept. If it raises, nothing has changed.
+        """
+        from sparsepath.matrices.updates import as_matrix, holds_exactly, values_on_pattern
+        from sparsepath.matrices.values import same_pattern
+
+        own = self._storage.contents.matrix
+        new = values.T if sp.issparse(values) and self._transposed else as_matrix(values, own)
+        if not holds_exactly(self.dtype, new):
+            raise ValueError(
+                f"{self.dtype} would round these {new.dtype} values: convert them first"
+            )
+        if new.format == "csr" and same_pattern(own, new):
+            data = new.data
+        else:
+            data = values_on_pattern(pattern := canonical(own, copy=False), new, 1)
+            if not same_pattern(own, pattern):
+                self.has_sorted_indices = False
+                self.sum_duplicates()
+        self.data[: len(data)] = data
+
+    def __matmul__(self, other: Any) -> Any:
+        if type(other) is np.ndarray and other.shape == self._shape[1:]:
+            return self._matmul_vector(other)
+        return self._plain.__matmul__(self, other)
+
+    def _matmul_vector(self, other: Array) -> Array:
+        return self._multiply(other, 1, True)
+
+    def _matmul_multivector(self, other: Array) -> Array:
+        if other.ndim != 2:
+            return self._plain._matmul_multivector(self, other)
+        return self._multiply(other, other.shape[1], other.strides[1] == other.itemsize)
+
+    def _multiply(self, x: Array, columns: int, rows: bool) -> Array:
+        storage = self._storage
+        side = storage.side(self._transposed, x.dtype, columns, rows)
+        y = side.multiply(x)
+        # Another thread may have taken back the arrays that this copy had borrowed.
+        return y if side.contents is storage.state[0] else self._multiply(x, columns, rows)
+
+    def transpose(self, axes: Any = None, copy: bool = False) -> Any:
+        if copy or axes not in (None, (1, 0)):
+            return self._plain.transpose(self, axes, copy)
+        return self._sharing(_TRANSPOSES[type(self)], self._storage)
+
+    def conjugate(self, copy: bool = True) -> Any:
+        """SciPy's solvers multiply by `A.T.conj()`, which for a real matrix is a mere copy."""
+        if copy and self.dtype.kind != "c" and (storage := self._storage.lent()):
+            return self._sharing(type(self), storage)
+        return self._plain.conjugate(self, copy)
+
+    def _sharing(self, cls: type, storage: Storage) -> Any:
+        matrix: Any = object.__new__(cls)
+        vars(matrix).update(_storage=storage, maxprint=self.maxprint, _is_derived=self._is_derived)
+        return matrix
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        shape = self._storage.state[0].shape
+        return shape[::-1] if self._transposed else shape
+
+    @_shape.setter
+    def _shape(self, shape: tuple[int, ...]) -> None:
+        self._storage = self._storage.replaced(
+            arrays_of(self), shape[::-1] if self._transposed else shape
+        )
+
+    # These only read, so they need not hand the arrays out.
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._storage.state[0].matrix.data.dtype
+
+    @dtype.setter
+    def dtype(self, dtype: DTypeLike) -> None:
+        self.data = self.data.view(dtype)
+
+    def _getnnz(self, axis: int | None = None) -> Any:
+        return self._reader()._getnnz(axis)
+
+    def diagonal(self, k: int = 0) -> Any:
+        return self._reader().diagonal(k)
+
+    def _reader(self) -> Any:
+        return unchecked(self._plain, arrays_of(self._storage.contents.matrix), self._shape)
+
+    def __copy__(self) -> Any:
+        matrix = self._sharing(type(self), self._storage)
+        vars(matrix).update(vars(self))
+        return matrix
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Kernels are not pickled. A result of arithmetic is pickled as SciPy's own class."""
+        plain = unchecked(self._plain, arrays_of(self), self._shape)
+        own = {name: value for name, value in vars(self).items() if name not in _OURS}
+        if self._is_derived:
+            return self._plain, (plain,), own
+        return _restored, (plain, *self._storage.contents.options), own
+
+
+class _OldInterface:
+    def set_shape(self: Any, shape: tuple[int, ...]) -> None:
+        """SciPy's would replace all attributes with those of a plain matrix."""
+        new = self.reshape(shape).asformat(self.format)
+        self.data, self.indices, self.indptr, self._shape = *arrays_of(new), new.shape
+
+    shape = property(sp.spmatrix.get_shape, set_shape)
+
+
+class AcceleratedArray(Accelerated, sp.csr_array):
+    _plain, _transposed = sp.csr_array, False
+
+
+class AcceleratedMatrix(Accelerated, _OldInterface, sp.csr_matrix):
+    _plain, _transposed = sp.csr_matrix, False
+
+
+class TransposedArray(Accelerated, sp.csc_array):
+    _plain, _transposed = sp.csc_array, True
+
+
+class TransposedMatrix(Accelerated, _OldInterface, sp.csc_matrix):
+    _plain, _transposed = sp.csc_matrix, True
+
+
+_TRANSPOSES: dict[Any, Any] = {
+    AcceleratedArray: TransposedArray,
+    AcceleratedMatrix: TransposedMatrix,
+}
+_TRANSPOSES |= {transposed: cls for cls, transposed in _TRANSPOSES.items()}
+_CLASSES = {cls._plain: cls for cls in _TRANSPOSES}
+
+
+def _adopted(plain: Any, options: Options) -> Any:
+    """An accelerated matrix on the arrays of a plain one."""
+    matrix: Any = object.__new__(_CLASSES[type(plain)])
+    shape = plain.shape[::-1] if matrix._transposed else plain.shape
+    moved = ("data", "indices", "indptr", "_shape")
+    vars(matrix).update((name, value) for name, value in vars(plain).items() if name not in moved)
+    matrix._storage = Storage(Contents(arrays_of(plain), shape, options), {})
+    return matrix
+
+
+def _restored(plain: Any, threads: int | None, tolerance: float) -> Any:
+    """Unpickled arrays may be read-only or shared, so they are copied."""
+    if plain.format == "csc":
+        return _restored(plain.T, threads, tolerance).T
+    return accelerate(plain, threads=threads, tolerance=tolerance)
+
+
+def _from_operator(operator: Any, options: Options) -> Any:
+    if operator.device != "cpu":
+        raise ValueError(
+            "accelerate takes an operator on the CPU; pass operator.tocsr() for a copy"
+        )
+    threads = options.threads or operator._pair.backend.device.threads
+    matrix = _adopted(operator.tocsr(), options._replace(threads=threads))
+    side_of(matrix, matrix.dtype).start_on(operator.plan)
+    return matrix
