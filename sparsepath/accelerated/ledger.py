@@ -9,6 +9,8 @@ SHARE = 0.085
 """What may be lost of the time that SciPy would have taken. A ninth would make a job 0.9x."""
 GRACE = 0.017
 """The seconds that any process may lose besides, because nobody notices them."""
+LENT_SHARE = 0.5
+"""Of the products that a solver foresees, the share of their time that may be spent ahead."""
 MOST_BESIDE = 8
 """The job's time between products counts up to this many times theirs. The rest may be idle."""
 
@@ -23,6 +25,8 @@ class Ledger:
         """The kinds of kernel whose imports and first compilation this process has paid for."""
         self.forgone: dict[Hashable, float] = defaultdict(float)
         """For other kinds, the seconds that they would have saved so far, on all matrices."""
+        self.foreseen = 0.0
+        """The seconds of products that a running solver expects beyond as many again as so far."""
         self._last = clock()
 
     def record(self, seconds: float, saved: float = 0.0) -> None:
@@ -35,7 +39,8 @@ class Ledger:
     @property
     def balance(self) -> float:
         """What can be spent, so that a job which then stops has lost no more than its share."""
-        return GRACE + SHARE * (self.used + self.saved) + self.saved - self.spent
+        loan = LENT_SHARE * max(0.0, self.foreseen)
+        return GRACE + SHARE * (self.used + self.saved) + self.saved + loan - self.spent
 
     def affords(self, seconds: float) -> bool:
         return seconds <= self.balance

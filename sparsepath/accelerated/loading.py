@@ -42,17 +42,18 @@ class _Postponed(BaseException):
     """It passes the handlers with which the tuner survives a plan that cannot be built."""
 
 
-def is_due(need: Need, cost: float, forgone: float) -> bool:
+def is_due(need: Need, cost: float, forgone: float, foreseen: float) -> bool:
     """Whether to take a step that a matrix has earned, and that costs it `cost`.
 
     Until the process is prepared for it, all matrices that wait for such a step earn that together.
+    It would have saved `forgone` since the last call. A solver expects `foreseen` besides.
     """
     if need.level == SCIPY or need in PROCESS.prepared:
         return PROCESS.affords(cost)
     PROCESS.forgone[need.level] += forgone
 
     def is_earned(seconds: float) -> bool:
-        return PROCESS.forgone[need.level] >= seconds and PROCESS.affords(seconds + cost)
+        return PROCESS.forgone[need.level] + foreseen >= seconds and PROCESS.affords(seconds + cost)
 
     seconds = _seconds_to_prepare(need)
     return is_earned(seconds) and is_earned(seconds + _cold_seconds(need.level))
@@ -62,7 +63,7 @@ def pay_for(need: Need, cost: float, climb: Callable[[], Any]) -> bool:
     """Load what is needed and climb. Stops where a part costs so much that the rest must wait."""
     with delay_forks, np.errstate(all="ignore"):
         for module in _missing(need.level):
-            with PROCESS.paying(), _interrupts_held():
+            with PROCESS.paying(), interrupts_held():
                 importlib.import_module(module)
             if not PROCESS.affords(_seconds_to_prepare(need) + cost):
                 return False
@@ -102,7 +103,7 @@ def _cold_seconds(level: int) -> float:
 
 
 @contextlib.contextmanager
-def _interrupts_held() -> Iterator[None]:
+def interrupts_held() -> Iterator[None]:
     """Ctrl-C takes effect afterwards. A library that it left half imported would stay broken."""
     handler, arrived = signal.getsignal(signal.SIGINT), []
     if threading.current_thread() is not threading.main_thread() or not callable(handler):
@@ -131,6 +132,6 @@ def _numba_guarded() -> contextlib.AbstractContextManager[Any]:
         def on_end(self, ended: Any) -> None:
             pass
 
-    with _interrupts_held():
+    with interrupts_held():
         registry.cpu_target.target_context.refresh()  # It imports the rest of Numba.
     return event.install_listener("numba:compile", Guard())

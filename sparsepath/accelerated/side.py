@@ -26,7 +26,7 @@ MOST_SAVED = 4
 """A product is believed to save at most this many times its time. SciPy's may have run cold."""
 
 # Costs, in SciPy's products with one vector.
-VERIFYING, TRANSPOSING, PLANNING, UPDATING = 2, 5, 40, 4
+VERIFYING, TRANSPOSING, PLANNING, UPDATING, APPROXIMATING = 2, 5, 40, 4, 30
 LEAST_SECONDS_PER_NONZERO = 5e-10
 """For that product, where only blocks have been timed."""
 BINDING_SECONDS = 5e-4
@@ -164,16 +164,18 @@ class Side:
             return self.kind.transposed * (verifying + TRANSPOSING) * unit, self._climb_to_csr
         if level == PLAN:
             cost = UPDATING if PLAN in self._steps else PLANNING
+            cost += APPROXIMATING if self.contents.options.tolerance else 0
             return (verifying + cost) * unit, self._climb_to_plan
         return self._steps[PLAN].search_seconds, self._search
 
     def _try(
         self, cost: float, climb: Callable[[], Any], level: int = SCIPY, forgone: float = 0.0
     ) -> None:
-        if self._credit < cost:
+        foreseen = GAINS.get(level, 0.0) * PROCESS.foreseen
+        if self._credit + foreseen < cost:
             return
         need = loading.Need(level, self.kind, self.contents.matrix.dtype)
-        if not loading.is_due(need, cost, forgone):
+        if not loading.is_due(need, cost, forgone, foreseen):
             return
         # Other threads now find no credit, and go on with their products.
         credit, self._credit = self._credit, -math.inf
