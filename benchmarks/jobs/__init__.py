@@ -1,0 +1,1 @@
+"""Whole jobs, each in a fresh process: on SciPy alone, and with only `accelerate` added."""
