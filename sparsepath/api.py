@@ -1,9 +1,10 @@
 """`tune` and `build`."""
 
+import contextlib
 import os
+import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,8 @@ from sparsepath.operator import Operator, is_cupy, operator_for, to_scipy
 from sparsepath.product import Pair, Product
 from sparsepath.strategies import Input
 from sparsepath.system.threads import MAX_THREADS
-from sparsepath.tuner.log import LogWriter
+from sparsepath.tuner.bench import build_candidate
+from sparsepath.tuner.log import Log, LogWriter, load_plan
 from sparsepath.tuner.options import Options, make_header, whole_number
 from sparsepath.tuner.records import Trial
 from sparsepath.tuner.tuning import find_kernel
@@ -68,6 +70,7 @@ def tune(
         cache: reuse and store plans on disk. `log` or `trials` always searches.
         progress: called with each trial as it ends.
     """
+    started = time.perf_counter()
     options = Options.checked(
         budget,
         trials,
@@ -86,10 +89,11 @@ def tune(
         options = replace(options, budget=options.budget / 2)
 
     def tuned(side: sp.csr_array, backend: Backend) -> Product:
-        writer = None
-        if log is not None and header is not None:
-            writer = LogWriter(Path(log), replace(header, transposed=side is not matrix))
-        candidate, result = find_kernel(side, backend, options, writer, cache, progress)
+        is_transpose = side is not matrix
+        since = time.perf_counter() if is_transpose else started
+        writer = LogWriter(log, replace(header, transposed=is_transpose)) if header else None
+        with writer or contextlib.nullcontext():
+            candidate, result = find_kernel(side, backend, options, writer, cache, progress, since)
         return Product(side, candidate.resident, candidate.run, result)
 
     pair = Pair(tuned(matrix, backend), backend, rounds=dtype is not None)
@@ -100,19 +104,21 @@ def tune(
 
 def build(
     A: Any,
-    plan: Plan | Mapping[str, Any] | PathLike,
+    plan: Plan | Mapping[str, Any] | Log | PathLike,
     device: str | None = None,
     threads: int | None = None,
 ) -> Operator:
-    """The operator of a plan, given as itself, its dict or its file. Nothing is searched or timed.
+    """The operator of a plan: itself, its dict, its file, or a log, which means its winner.
 
+    Nothing is searched or timed. A plan with a strategy of your own is checked against SciPy.
     Raises MisfitError if the plan's value encoding cannot hold A's values. The operator has the
     plan's dtype if that loses nothing of A's, and otherwise A's: precision is never lowered.
     """
-    plan = Plan.load(plan)
+    plan = load_plan(plan)
     backend = _backend(A, device, threads)
     matrix, plan = in_common_dtype(_matrix(A, None), plan)
-    return operator_for(Pair(Product.build(matrix, plan, backend), backend))
+    candidate = build_candidate(matrix, backend, plan)
+    return operator_for(Pair(Product(matrix, candidate.resident, candidate.run), backend))
 
 
 def in_common_dtype(matrix: sp.csr_array, plan: Plan) -> tuple[sp.csr_array, Plan]:

@@ -17,9 +17,7 @@ from sparsepath.layout.parts import Layout, Variant
 from sparsepath.system.device import Device
 from sparsepath.system.files import write_whole
 from sparsepath.system.memory import Array
-from sparsepath.tuner.estimate import Estimator
-from sparsepath.tuner.predict import predict
-from sparsepath.tuner.space import Space
+from sparsepath.tuner.predict import predicted_plan
 from sparsepath.tuner.verify import Reference
 
 CHECKSUMS = "sparsepath.sha256"
@@ -28,7 +26,7 @@ CHECKSUMS = "sparsepath.sha256"
 
 def export(matrix: sp.csr_array, plan: Plan | None, device: Device, folder: Path) -> list[Path]:
     """Without a plan, the predicted one is taken. Returns the files that were written."""
-    plan = plan or predict(Space(matrix, device), Estimator(matrix, device))[0]
+    plan = plan or predicted_plan(matrix, device)
     layout = lower(plan, Partitioner(matrix, device))
     flops = 2 * matrix.nnz * Variant(layout.dtype).row_reals ** 2
     texts, arrays = (_cuda_files if device.kind == "cuda" else c_files)(layout, flops)

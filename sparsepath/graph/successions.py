@@ -2,41 +2,52 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
-from typing import Any
-
-import networkx as nx
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from sparsepath.strategies import REGISTRY, PlanError, Stage, Strategy
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+Successions = Mapping[type[Strategy], tuple[type[Strategy], ...]]
 
 MANDATORY = {Stage.COMPRESS: "compress", Stage.THREAD: "a thread strategy"}
 
 
-def strategy_graph() -> nx.DiGraph:
+def strategy_graph() -> "nx.DiGraph":
     """A graph whose nodes are the strategy names, with an edge wherever one may follow another.
 
     Nodes have the attributes `strategy` (the class), `stage`, and `final` (a path may end there).
     The result is a copy, so changing it changes nothing else.
     """
-    return current_graph().copy()
+    import networkx as nx
+
+    graph, successions = nx.DiGraph(), legal_successions()
+    for node in successions:
+        graph.add_node(node.name, strategy=node, stage=int(node.stage), final=is_final(node))
+    for before, successors in successions.items():
+        graph.add_edges_from((before.name, after.name) for after in successors)
+    return graph
 
 
-def current_graph() -> nx.DiGraph:
+def legal_successions() -> Successions:
+    """Each registered strategy with those that may follow it, all in the order of their stages."""
     strategies: tuple[Any, ...] = tuple(REGISTRY.values())
-    return _graph_of(strategies)
+    return _successions_of(strategies)
 
 
 @functools.lru_cache(maxsize=1)
-def _graph_of(strategies: tuple[type[Strategy], ...]) -> nx.DiGraph:
-    graph = nx.DiGraph()
+def _successions_of(strategies: tuple[type[Strategy], ...]) -> Successions:
     ordered = sorted(strategies, key=lambda strategy: strategy.stage)
-    for strategy in ordered:
-        final = strategy.stage >= max(MANDATORY)
-        graph.add_node(strategy.name, strategy=strategy, stage=int(strategy.stage), final=final)
-    for before, after in itertools.product(ordered, repeat=2):
-        if _broken_rule(before, after) is None:
-            graph.add_edge(before.name, after.name)
-    return nx.freeze(graph)
+    return {
+        before: tuple(after for after in ordered if _broken_rule(before, after) is None)
+        for before in ordered
+    }
+
+
+def is_final(strategy: type[Strategy]) -> bool:
+    return strategy.stage >= max(MANDATORY)
 
 
 def _broken_rule(before: type[Strategy], after: type[Strategy]) -> str | None:
@@ -64,13 +75,13 @@ def strategy_named(name: object) -> type[Strategy]:
 
 def check_path(names: Sequence[str]) -> None:
     """Raise PlanError unless the names are a whole path through the graph, from `input` on."""
-    graph = current_graph()
+    successions = legal_successions()
     strategies = [strategy_named(name) for name in names]
     if not names or names[0] != "input":
         raise PlanError("a plan must start with input")
     for before, after in itertools.pairwise(strategies):
-        if not graph.has_edge(before.name, after.name):
+        if after not in successions[before]:
             rule = _broken_rule(before, after)
             raise PlanError(f"{after.name} cannot follow {before.name}: {rule}")
-    if not graph.nodes[names[-1]]["final"]:
+    if not is_final(strategies[-1]):
         raise PlanError(f"a path cannot end at {names[-1]}: it needs a thread strategy")

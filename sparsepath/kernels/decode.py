@@ -1,19 +1,16 @@
-"""The decoders of formulas, columns and values, written once for both devices.
+"""The decoders of formulas and columns, and one step of a warp, written once for both devices.
 
-They emit code through `LaneOps`. An *index* is an integer of the generated code that supports
-+, -, *, // and %; *lanes* is whatever a back end uses for one number in each lane of a warp.
+They emit code through `LaneOps`. Each value encoding brings its own decoder.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 from sparsepath.layout.fields import Fields, Periodic
 from sparsepath.layout.parts import Part
-from sparsepath.strategies import ConstantValues, DictionaryValues, StepValues
-
-Index = Any
-Lanes = Any
+from sparsepath.strategies.base import blamed_on
+from sparsepath.strategies.encoding import Index, Lanes, ValueOps
 
 
 class IndexOps(Protocol):
@@ -24,20 +21,8 @@ class IndexOps(Protocol):
         """`below if index < edge else otherwise`"""
 
 
-class LaneOps(Protocol):
+class LaneOps(ValueOps, Protocol):
     """Operations on the arrays of one part. A line is one slot for each lane."""
-
-    def line(self, name: str, line: Index) -> Lanes:
-        """A line of floats, widened to the type of x."""
-
-    def codes(self, name: str, line: Index, bits: int) -> Lanes:
-        """A line of unsigned integers of this many bits."""
-
-    def lookup(self, name: str, codes: Lanes, bits: int) -> Lanes:
-        """The entries of a table."""
-
-    def broadcast(self, name: str, index: Index, mask: str, line: Index) -> Lanes:
-        """One value for the lanes whose bit is set in a line of `mask`; the rest are padding."""
 
     def columns(self, name: str, step: Index, base: Index) -> Lanes:
         """The column of each thread in a step."""
@@ -120,13 +105,7 @@ def multiply_step(
 
 
 def _values(ops: LaneOps, part: Part, line: Index) -> Lanes:
-    match part.encoding:
-        case ConstantValues():
-            return ops.broadcast("values", 0, "live", line)
-        case StepValues():
-            return ops.broadcast("values", line, "live", line)
-        case DictionaryValues(bits=bits):
-            bits = max(bits, 8 // part.lanes)
-            return ops.lookup("table", ops.codes("values", line, bits), bits)
-        case _:
-            return ops.line("values", line)
+    if part.encoding is None:
+        return ops.line("values", line)
+    with blamed_on(part.encoding):
+        return part.encoding.decode(ops, line, part.lanes)

@@ -28,8 +28,13 @@ class Periodic:
 
 Formula = Pieces | Periodic
 
+LONG_TABLE, TABLE_HEAD = 4096, 256
+"""A long table is read whole only if its head follows a formula."""
+
 
 def fit_formula(values: Array, most_pieces: int = 3) -> Formula | None:
+    if len(values) > LONG_TABLE and fit_formula(values[:TABLE_HEAD], most_pieces) is None:
+        return None
     values = values.astype(np.int64, copy=False)
     slopes = np.append(np.diff(values), 0)
     lines: list[tuple[int, int, int]] = []

@@ -12,17 +12,23 @@ from sparsepath.system.compiled import compiled
 from sparsepath.system.memory import Array, allocate
 from sparsepath.system.threads import in_slices
 
+WORK_PER_SLOT = 4
+"""Placing a slot takes about as long as copying this many numbers."""
+
 
 def interleave(fields: Fields, band: Band, warps: Warps, starts: Array, counts: Array) -> Array:
     """Add the column indices to `fields`, and return the source of each slot's value.
 
-    `starts` and `counts` have a row for each warp and a column for each of its threads.
+    `starts` and `counts` have a row for each warp and a column for each of its threads. Two threads
+    whose entries 0 to 2 and 3 to 4 have the columns [10,12,900] and [11,13], with 8-bit indices:
+
+        warp_base [10]  near [0,1, 2,3]  far [900,10]  sources [0,3, 1,4, 2,NO_ENTRY]
     """
     stream, shape = warps.stream, warps.stream.shape
     window = 2**band.column_bits
 
     def in_parallel(work: Callable[[slice], None]) -> None:
-        in_slices(work, len(starts), band.device.host_threads, warps.slots)
+        in_slices(work, len(starts), band.device.host_threads, WORK_PER_SLOT * warps.slots)
 
     bases = np.zeros(len(starts), np.int64)
     far_steps = np.zeros_like(bases)
@@ -74,7 +80,8 @@ def _place_windows(
         for thread in range(threads):
             start, count = starts[warp, thread], counts[warp, thread]
             for entry in range(start, start + count):
-                low, high = min(low, columns[entry]), max(high, columns[entry])
+                column = columns[np.uint64(entry)]
+                low, high = min(low, column), max(high, column)
             if count:
                 middles[busy] = columns[start + count // 2]
                 busy += 1
@@ -91,8 +98,10 @@ def _place_windows(
         base = bases[warp] = max(low, min(centre - window // 2, high - window + 1))
         for thread in range(threads):
             outside = 0
-            for entry in range(starts[warp, thread], starts[warp, thread] + counts[warp, thread]):
-                outside += (columns[entry] < base) | (columns[entry] >= base + window)
+            start = starts[warp, thread]
+            for entry in range(start, start + counts[warp, thread]):
+                column = columns[np.uint64(entry)]
+                outside += (column < base) | (column >= base + window)
             far_steps[warp] = max(far_steps[warp], outside)
 
 
@@ -112,36 +121,39 @@ def _fill(
     far: Array,
     sources: Array,
 ) -> None:
-    """Padding gets its warp's base for a column, which is always inside x."""
-    threads = starts.shape[1]
-    step_slots = threads * lines * span
+    """Padding gets its warp's base for a column, which is always inside x.
+
+    Indices are unsigned, so that Numba does not test them for a sign.
+    """
+    threads, u = starts.shape[1], np.uint64
+    size = lines * span
     for warp in range(len(starts)):
         base, first_step = bases[warp], step_edges[warp]
         near_steps = step_edges[warp + 1] - first_step - (far_edges[warp + 1] - far_edges[warp])
         near_at, far_at = (first_step - far_edges[warp]) * threads, far_edges[warp] * threads
         near[near_at : near_at + near_steps * threads] = 0
         far[far_at : far_edges[warp + 1] * threads] = base
-        sources[first_step * step_slots : step_edges[warp + 1] * step_slots] = NO_ENTRY
+        sources[first_step * threads * size : step_edges[warp + 1] * threads * size] = NO_ENTRY
         for thread in range(threads):
-            next_near, next_far = 0, near_steps
-            for entry in range(starts[warp, thread], starts[warp, thread] + counts[warp, thread]):
-                column = columns[entry]
-                if next_near < near_steps and base <= column < base + window:
+            next_near, next_far, start = 0, near_steps, starts[warp, thread]
+            for entry in range(start, start + counts[warp, thread]):
+                column = columns[u(entry)]
+                if next_near < near_steps and u(column - base) < u(window):
                     step = next_near
                     next_near += 1
-                    near[near_at + step * threads + thread] = column - base
+                    near[u(near_at + step * threads + thread)] = column - base
                 else:
                     step = next_far
                     next_far += 1
-                    far[far_at + (step - near_steps) * threads + thread] = column
+                    far[u(far_at + (step - near_steps) * threads + thread)] = column
                 slot = ((first_step + step) * lines * threads + thread) * span
-                if lines * span == 1:
-                    sources[slot] = cells[entry]
+                if size == 1:
+                    sources[u(slot)] = cells[u(entry)]
                     continue
                 for line in range(lines):
-                    for lane in range(span):
-                        cell = (entry * lines + line) * span + lane
-                        sources[slot + line * threads * span + lane] = cells[cell]
+                    to, cell = u(slot + line * threads * span), u(entry * size + line * span)
+                    for lane in range(u(span)):
+                        sources[to + lane] = cells[cell + lane]
 
 
 @compiled

@@ -1,5 +1,6 @@
 """Applying a plan's strategies to a matrix, and packing the threads that result into warps."""
 
+import threading
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,54 +8,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from sparsepath.graph import Plan
-from sparsepath.strategies import Band, Stage, Strategy, Trunk
+from sparsepath.strategies import Band, Move, Stage, Strategy, Trunk
+from sparsepath.strategies.base import blamed_on
 from sparsepath.strategies.partition import Shape, Stream, subdivide
 from sparsepath.system.device import Device
 from sparsepath.system.memory import Array
-
-
-class Partitioner:
-    """Partitions one matrix for many plans. Plans with a common prefix share its work."""
-
-    def __init__(self, matrix: sp.csr_array, device: Device, keep_bytes: int = 0) -> None:
-        self.matrix = matrix
-        self.device = device
-        self._capacity = keep_bytes // (8 * matrix.nnz + 32 * matrix.shape[0] + 1)
-        self._states: dict[tuple[Any, ...], Any] = {}
-
-    def bands(self, plan: Plan) -> list[Band]:
-        trunk = tuple(node for node in plan.trunk if node.stage >= Stage.ORDER)
-        compressed = self._recall(trunk)
-        if compressed is None:
-            state: Any = Trunk.of(self.matrix, self.device)
-            for node in trunk:
-                state = node.apply(state)
-            compressed = self._keep(trunk, state)
-        return [self._follow((trunk, at), band, plan.bands[at]) for at, band in compressed.items()]
-
-    def _follow(self, key: tuple[Any, ...], band: Band, path: tuple[Strategy, ...]) -> Band:
-        for node in path:
-            key += (node,)
-            if Stage.BLOCK < node.stage < Stage.WARP:  # Finding patches is the slow step.
-                band = self._recall(key) or self._keep(key, _apply(node, band))
-            else:
-                band = _apply(node, band)
-        return band
-
-    def _recall(self, key: tuple[Any, ...]) -> Any:
-        return self._keep(key, self._states.pop(key)) if key in self._states else None
-
-    def _keep(self, key: tuple[Any, ...], state: Any) -> Any:
-        self._states[key] = state
-        while len(self._states) > self._capacity:
-            del self._states[next(iter(self._states))]
-        return state
-
-
-def _apply(node: Strategy, band: Band) -> Band:
-    if band.mirror is None:
-        return node.apply(band)
-    return replace(node.apply(band), mirror=replace(band.mirror, half=node.apply(band.mirror.half)))
 
 
 @dataclass(frozen=True)
@@ -71,6 +29,10 @@ class Warps:
         first, size, steps = self.first[chosen], self.size[chosen], self.steps[chosen]
         return Warps(self.stream, self.lanes, first, size, steps)
 
+    def blocks(self, band: Band) -> Array:
+        """The block of each warp."""
+        return np.searchsorted(band.blocks, self.stream.runs.target[self.first], side="right") - 1
+
     @property
     def threads(self) -> int:
         return self.lanes // self.stream.shape.span
@@ -78,6 +40,84 @@ class Warps:
     @property
     def slots(self) -> int:
         return int(self.steps.sum()) * self.threads * self.stream.shape.cells
+
+
+PackedBand = tuple[Band, list[Warps]]
+
+Idle = frozenset[tuple[int | None, Strategy]]
+"""Nodes that did next to nothing, each with its band, or with None in the trunk."""
+
+
+class Partitioner:
+    """Partitions one matrix for many plans, from any thread.
+
+    Plans that begin alike share the results of slow strategies, as far as `keep_bytes` allows.
+    With `numbers`, the matrix is those rows of a larger one, and is only counted.
+    """
+
+    def __init__(
+        self,
+        matrix: sp.csr_array,
+        device: Device,
+        keep_bytes: int = 0,
+        numbers: Array | None = None,
+    ) -> None:
+        self.matrix, self.device, self._numbers = matrix, device, numbers
+        self._shares = keep_bytes > 0
+        self._capacity = keep_bytes // (8 * matrix.nnz + 32 * matrix.shape[0] + 1)
+        self._recent: dict[tuple[Any, ...], tuple[Any, Idle]] = {}
+        self._lasting: dict[tuple[Any, ...], tuple[Any, Idle]] = {}
+        """The results of slow strategies on the whole matrix, which are few and dear."""
+        self._lock = threading.Lock()
+
+    def bands(self, plan: Plan) -> list[Band]:
+        return self._partition(plan)[0]
+
+    def packed(self, plan: Plan) -> tuple[list[PackedBand], Idle]:
+        """The bands that write a row, each with its warps."""
+        bands, idle = self._partition(plan)
+        writing = (band for band in bands if (band.rows[:1] >= 0).any())
+        return [(band, pack_warps(band, self.matrix.dtype.itemsize)) for band in writing], idle
+
+    def _partition(self, plan: Plan) -> tuple[list[Band], Idle]:
+        trunk = tuple(node for node in plan.trunk if node.stage >= Stage.ORDER)
+        compressed, idle = self._follow(None, None, (), trunk)
+        bands = []
+        for at, start in compressed.items():
+            band, idle_here = self._follow(at, start, trunk, plan.bands[at])
+            bands.append(band)
+            idle |= idle_here
+        return bands, idle
+
+    def _follow(
+        self, at: int | None, start: Band | None, trunk: Move, path: Move
+    ) -> tuple[Any, Idle]:
+        """The state at the end of a path, from the last one before it that has been kept."""
+        if not path:
+            return start or Trunk.of(self.matrix, self.device), frozenset()
+        node, key = path[-1], (at, trunk, path)
+        result = (self._lasting.get(key) or self._recent.get(key)) if node.slow else None
+        if result is None:
+            before, idle = self._follow(at, start, trunk, path[:-1])
+            after = self._apply(node, before)
+            result = after, (idle | {(at, node)} if node.is_idle(before, after) else idle)
+        if node.slow and self._shares:
+            with self._lock:
+                kept = self._lasting if node.stage < Stage.COMPRESS else self._recent
+                kept.pop(key, None)
+                kept[key] = result
+                if len(self._recent) > self._capacity:
+                    del self._recent[next(iter(self._recent))]
+        return result
+
+    def _apply(self, node: Strategy, state: Any) -> Any:
+        numbers = self._numbers
+        with blamed_on(node):
+            result = node.apply(state) if numbers is None else node.apply_to_sample(state, numbers)
+        if not isinstance(state, Band) or state.mirror is None:
+            return result
+        half = self._apply(node, state.mirror.half)
+        return replace(result, mirror=replace(state.mirror, half=half))
 
 
 def pack_warps(band: Band, itemsize: int) -> list[Warps]:
@@ -96,7 +136,7 @@ def pack_warps(band: Band, itemsize: int) -> list[Warps]:
 
 def _lanes(band: Band, shape: Shape, itemsize: int) -> int:
     vector = band.device.vector_lanes(itemsize)
-    if band.device.kind == "cuda":
+    if band.device.ranges.warp_lanes:
         return vector
     if shape == Shape():
         return band.lanes or vector

@@ -12,8 +12,8 @@ import numpy as np
 
 from sparsepath.graph import Plan
 from sparsepath.layout.fields import Fields
+from sparsepath.strategies.encoding import ValueEncoding
 from sparsepath.strategies.partition import Shape
-from sparsepath.strategies.values import ValueEncoding
 from sparsepath.system.device import Device
 from sparsepath.system.memory import Array
 
@@ -38,7 +38,7 @@ class Part:
       warp or thread   targets (the block's row; by warp if `consecutive` or Reduction.WARP)
       step and thread  near (narrow indices), far (32-bit indices)
       step             closes (a bit for each lane whose row ends here; Reduction.SEGMENTED)
-      line             values, live (see `strategies.values`); a step has height * width lines
+      line             values, or the arrays of the encoding; a step has height * width lines
     """
 
     fields: Fields
@@ -54,6 +54,11 @@ class Part:
     encoding: ValueEncoding | None
     sources: Array
     """Where each slot's value is in the matrix, or NO_ENTRY. Kernels do not read it."""
+    warps: int
+    targeted_rows: int
+    """How many rows of the band have a thread that begins on them."""
+    value_arrays: tuple[str, ...] = ("values",)
+    """The names of the arrays that change with the matrix's values."""
 
     @property
     def threads(self) -> int:
@@ -115,6 +120,14 @@ class Layout:
             f"{fields.prefix}_{name}": array
             for fields in (*owners, self.fixup)
             for name, array in fields.arrays.items()
+        }
+
+    def value_arrays(self) -> dict[str, Array]:
+        """Those of `arrays` that change with the matrix's values."""
+        return {
+            f"{part.fields.prefix}_{name}": part.fields.arrays[name]
+            for part in self.parts()
+            for name in part.value_arrays
         }
 
     @property

@@ -1,6 +1,7 @@
 """Putting a matrix's values into a layout, at first and again when they change."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ import numpy as np
 from sparsepath.layout.parts import BandLayout, Layout, Part
 from sparsepath.matrices.values import are_twins, reals
 from sparsepath.strategies import MisfitError
-from sparsepath.strategies.values import Slots
+from sparsepath.strategies.base import blamed_on
+from sparsepath.strategies.encoding import Slots
 from sparsepath.system.compiled import compiled
 from sparsepath.system.memory import Array, allocate
 from sparsepath.system.prefetch import AHEAD, prefetch
@@ -19,7 +21,7 @@ CHUNK = 2**16
 
 
 def _gather_slots(values: Array, sources: Array, slots: Array) -> None:
-    """The value of each slot, in the form that `strategies.values` describes."""
+    """The value of each slot, in the form that `strategies.encoding` describes."""
     bits = reals(values).view(f"u{values.real.itemsize}")
     minus_zero = bits.dtype.type(1 << 8 * bits.itemsize - 1)
     _gather(bits, sources, values.itemsize // bits.itemsize, minus_zero, slots.view(bits.dtype))
@@ -64,13 +66,19 @@ def _write_plain(part: Part, values: Array, threads: int) -> None:
 
 
 def _encode(part: Part, values: Array, threads: int) -> dict[str, Array] | None:
-    return part.encoding.encode(slots_of(part, values, threads)) if part.encoding else None
+    if part.encoding is None:
+        return None
+    with blamed_on(part.encoding):
+        return part.encoding.encode(slots_of(part, values, threads))
 
 
 def add_encoded_values(part: Part, values: Array, threads: int) -> Part:
-    for name, array in (_encode(part, values, threads) or {}).items():
+    arrays = _encode(part, values, threads)
+    if arrays is None:
+        return part
+    for name, array in arrays.items():
         part.fields.add_array(name, array)
-    return part
+    return replace(part, value_arrays=tuple(arrays))
 
 
 def add_plain_values(layout: Layout, values: Array) -> None:

@@ -1,6 +1,7 @@
 """Structure features: what the search reads from a matrix before it builds anything."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,26 @@ from sparsepath.system.memory import Array
 
 MOST_DISTINCT = 2**16 - 1
 """Distinct values are counted up to what the widest dictionary holds."""
+
+CHUNK = 2**16
+"""Values that are looked at in one go, while they are in the cache."""
+
+ROWS_PER_NONZERO = 16
+"""A tall matrix with more rows than this for each nonzero is handled by its filled rows alone."""
+
+
+def filled_rows(matrix: sp.csr_array) -> Array | None:
+    """The rows that hold a nonzero, if they are few among many. Their cost is then all it takes."""
+    if matrix.shape[0] <= max(CHUNK, ROWS_PER_NONZERO * matrix.nnz):
+        return None
+    entries = np.arange(matrix.nnz, dtype=matrix.indptr.dtype)
+    return np.unique(np.searchsorted(matrix.indptr, entries, side="right") - 1).astype(np.int32)
+
+
+def row_lengths(matrix: sp.csr_array) -> Array:
+    """Of the rows that strategies see."""
+    rows = filled_rows(matrix)
+    return np.diff(matrix.indptr) if rows is None else matrix.indptr[rows + 1] - matrix.indptr[rows]
 
 
 @dataclass(frozen=True)
@@ -60,16 +81,15 @@ class Features:
     def of(cls, matrix: sp.csr_array) -> "Features":
         values = matrix.data
         dictionary = Dictionary(values.dtype, MOST_DISTINCT + 1)
-        codes = dictionary.code(values)
-        distinct = None if codes is None else dictionary.used - int(codes.all())
-        candidates = values if codes is None else dictionary.table[: dictionary.used]
+        distinct = _count_distinct(values, dictionary)
+        candidates = values if distinct is None else dictionary.table[: dictionary.used]
         exact = (bits for bits in (16, 32) if _holds(candidates, bits))
         return cls(
             rows=matrix.shape[0],
             columns=matrix.shape[1],
             nnz=matrix.nnz,
             dtype=matrix.dtype.name,
-            lengths=RowLengths.of(np.diff(matrix.indptr)),
+            lengths=RowLengths.of(row_lengths(matrix)),
             distinct_values=distinct,
             exact_bits=next(exact, 64),
             sampled_symmetry=_sampled_symmetry(matrix),
@@ -84,9 +104,24 @@ class Features:
         return self.nnz * (8 if self.dtype.startswith("complex") else 2)
 
 
-def _holds(values: Array, bits: int, chunk: int = 2**16) -> bool:
-    starts = range(0, len(values), chunk)
-    return all(narrowed(values[at : at + chunk], bits) is not None for at in starts)
+def _chunks(values: Array) -> Iterator[Array]:
+    return (values[at : at + CHUNK] for at in range(0, len(values), CHUNK))
+
+
+def _count_distinct(values: Array, dictionary: Dictionary) -> int | None:
+    has_zero = False
+    for chunk in _chunks(values):
+        # Comparing with one value is several times faster than hashing, and patterns are common.
+        is_constant = chunk[0] == chunk[-1] and same_bits(chunk[1:], chunk[:-1])
+        codes = dictionary.code(chunk[:1] if is_constant else chunk)
+        if codes is None:
+            return None
+        has_zero |= not codes.all()
+    return dictionary.used - (not has_zero)
+
+
+def _holds(values: Array, bits: int) -> bool:
+    return all(narrowed(chunk, bits) is not None for chunk in _chunks(values))
 
 
 def _sampled_symmetry(matrix: sp.csr_array) -> str:
@@ -114,7 +149,8 @@ def value_symmetry(values: Array, mirrored: Array) -> str:
 def pattern_digest(matrix: sp.csr_array) -> str:
     """A hash of the shape and of where the nonzeros are."""
     digest = hashlib.sha256(repr(tuple(map(int, matrix.shape))).encode())
-    digest.update(matrix.indptr.astype(np.int64))
+    for chunk in _chunks(matrix.indptr):
+        digest.update(chunk.astype(np.int64).data)
     digest.update(matrix.indices.astype(np.int32, copy=False))
     return digest.hexdigest()
 

@@ -5,6 +5,7 @@ from sparsepath.strategies.base import (
     Choices,
     Context,
     MisfitError,
+    Move,
     PlanError,
     Stage,
     Strategy,
@@ -22,6 +23,7 @@ from sparsepath.strategies.columns import (
     RowRuns,
     SharedColumns,
 )
+from sparsepath.strategies.encoding import ValueEncoding
 from sparsepath.strategies.execution import AlternateSweeps, CpuExecution, CudaExecution
 from sparsepath.strategies.partition import Band, Trunk
 from sparsepath.strategies.symmetry import SymmetricHalf
@@ -36,6 +38,7 @@ from sparsepath.strategies.threads import (
 )
 from sparsepath.strategies.trunk import BandRows, Compress, Input, SortRows
 from sparsepath.strategies.values import ConstantValues, DictionaryValues, NarrowValues, StepValues
+from sparsepath.strategies.warps import FillWarps
 from sparsepath.system.device import Device
 
 __all__ = [
@@ -56,8 +59,10 @@ __all__ = [
     "Device",
     "DiagonalSteps",
     "DictionaryValues",
+    "FillWarps",
     "Input",
     "MisfitError",
+    "Move",
     "NarrowColumns",
     "NarrowValues",
     "PadRows",
@@ -74,6 +79,7 @@ __all__ = [
     "ThreadRow",
     "ThreadSplit",
     "Trunk",
+    "ValueEncoding",
     "WarpLanes",
     "WarpRows",
     "WarpSplit",

@@ -1,8 +1,10 @@
 """What every strategy is, and the registry that the graph is built from."""
 
+import contextlib
 import math
 import numbers
-from collections.abc import Mapping
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields
 from enum import IntEnum
 from types import MappingProxyType
@@ -10,6 +12,7 @@ from typing import Any, ClassVar, TypeVar
 
 from sparsepath.matrices.features import Features, RowLengths
 from sparsepath.system.device import Device
+from sparsepath.system.memory import Array
 
 
 class PlanError(ValueError):
@@ -67,6 +70,24 @@ class Strategy:
     never_after: ClassVar[tuple[str, ...]] = ()
     because: ClassVar[str] = ""
     """The reason for `only_after` or `never_after`, for error messages."""
+    only_on: ClassVar[str | None] = None
+    """The kind of device that it is meant for, if not for all. Any other device ignores it."""
+    slow: ClassVar[bool] = False
+    """Applying it takes long, so a search keeps the result for other plans that begin alike."""
+    needs_row_numbers: ClassVar[bool] = False
+    """Where it is offered, a large matrix is screened on leading rows, which keep their numbers."""
+    sample_misjudges: ClassVar[bool] = False
+    """What it gains shows only on the whole matrix. So a search tries it whatever the estimate
+    says, and takes the best plans with and without it into the final."""
+
+    @classmethod
+    def runs_on(cls, device: Device) -> bool:
+        return cls.only_on in (None, device.kind)
+
+    @classmethod
+    def is_built_in(cls) -> bool:
+        """Whether it comes with this package. Any other is always tried, and always checked."""
+        return cls.__module__.startswith(f"{__package__}.")
 
     @classmethod
     def choices(cls, context: Context) -> Choices:
@@ -78,9 +99,24 @@ class Strategy:
         """Whether the search should offer this strategy when it is not required."""
         return True
 
+    @classmethod
+    def openings(cls, context: Context) -> Sequence["Move"]:
+        """The moves with which a prediction tries this strategy. Later ones are looked at only
+        if the first does something, so that should be the least demanding."""
+        return ()
+
     def apply(self, state: Any) -> Any:
         """The pure transform: of a `Trunk` before `compress`, of a `Band` after it."""
         return state
+
+    def apply_to_sample(self, state: Any, numbers: Array) -> Any:
+        """The transform for an estimate. The state holds only the rows of these numbers, and the
+        result is counted but never run."""
+        return self.apply(state)
+
+    def is_idle(self, before: Any, after: Any) -> bool:
+        """Whether the transform did next to nothing. A search then drops it from the plan."""
+        return False
 
     def __post_init__(self) -> None:
         for spec in fields(self):
@@ -101,6 +137,29 @@ class Strategy:
     def __str__(self) -> str:
         arguments = ", ".join(f"{key}={value}" for key, value in self.parameters.items())
         return f"{self.name}({arguments})" if arguments else self.name
+
+
+Move = tuple[Strategy, ...]
+"""Nodes that are put into a plan together, each in place of any other of its stage."""
+
+
+@contextlib.contextmanager
+def blamed_on(strategy: Strategy | type[Strategy]) -> Iterator[None]:
+    """An error in a user's strategy names the strategy and the line in the user's file."""
+    try:
+        yield
+    except (PlanError, MemoryError):
+        raise
+    except Exception as error:
+        if strategy.is_built_in():
+            raise
+        places = [
+            f" at {frame.f_code.co_filename}, line {line}"
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if frame.f_globals.get("__name__") == strategy.__module__
+        ]
+        cause = f"{type(error).__name__}{''.join(places[-1:])}: {error}"
+        raise PlanError(f"the strategy {strategy.name} raised {cause}") from error
 
 
 def whole(least: int = 1, most: int = 2**31 - 1, default: Any = MISSING) -> Any:

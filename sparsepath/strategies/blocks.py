@@ -34,6 +34,8 @@ class PadRows(Strategy):
 
     def apply(self, band: Band) -> Band:
         rows = -len(band.rows) % self.multiple
+        if not rows:
+            return band
         entries = rows * self.length
         check_memory(12 * entries, "the filler of pad_rows")
         padded = replace(
@@ -43,7 +45,7 @@ class PadRows(Strategy):
             columns=np.pad(band.columns, (0, entries)),
             sources=np.pad(band.sources, (0, entries), constant_values=NO_ENTRY),
         )
-        return padded.with_block_rows(band.device.default_block_rows)
+        return padded.with_block_rows(band.device.ranges.default_block_rows)
 
 
 @register
@@ -60,8 +62,9 @@ class BlockRows(Strategy):
 
     @classmethod
     def choices(cls, context: Context) -> Choices:
-        least = 1 if context.device.kind == "cuda" else 32
-        return {"rows": doubling(least, min(context.device.max_block_rows, context.lengths.rows))}
+        ranges = context.device.ranges
+        most = min(ranges.most_block_rows, context.lengths.rows)
+        return {"rows": doubling(ranges.least_block_rows, most)}
 
     def apply(self, band: Band) -> Band:
         return band.with_block_rows(self.rows)
@@ -82,7 +85,7 @@ class BlockNnz(Strategy):
 
     @classmethod
     def choices(cls, context: Context) -> Choices:
-        least, most = (256, 8192) if context.device.kind == "cuda" else (1024, 65536)
+        least, most = context.device.ranges.block_nnz
         return {"least": doubling(least, min(most, context.lengths.nnz))}
 
     def apply(self, band: Band) -> Band:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from sparsepath.strategies.base import (
     Choices,
     Context,
+    Move,
     Stage,
     Strategy,
     doubling,
@@ -23,11 +24,15 @@ from sparsepath.strategies.patches import take_patches
 
 SPANS = (2, 4, 8, 16, 32)
 
+IDLE_SHARE = 0.02
+"""Patches that take less than this share of a band's nonzeros could win only by noise."""
+
 
 @dataclass(frozen=True)
 class Patches(Strategy):
     never_after = ("block_split",)
     because = "patches are found among whole rows"
+    slow = True
 
     @property
     def shape(self) -> Shape:
@@ -37,11 +42,19 @@ class Patches(Strategy):
         least = math.ceil(self.parameters["fill"] * self.shape.cells)
         return take_patches(band, self.shape, least)
 
+    def is_idle(self, before: Band, after: Band) -> bool:
+        taken = before.unpatched - after.unpatched
+        return taken <= IDLE_SHARE * sum(stream.sources.size for stream in before.streams)
+
 
 def _fills(context: Context) -> tuple[float, ...]:
     """A padded cell costs a value's bytes, so emptier patches pay only where values are small."""
     few = context.matrix.exact_bits == 16 or (context.matrix.distinct_values or 16) < 16
     return (0.125, 0.25, 0.375, 0.5, 0.625, 0.75, 0.875, 1.0)[0 if few else 1 :]
+
+
+def _opening_fills(context: Context) -> tuple[float, float]:
+    return (0.25, 0.5) if _fills(context)[0] < 0.25 else (0.5, 0.75)
 
 
 @register
@@ -57,6 +70,10 @@ class DiagonalSteps(Patches):
     @classmethod
     def choices(cls, context: Context) -> Choices:
         return {"rows": SPANS, "fill": _fills(context)}
+
+    @classmethod
+    def openings(cls, context: Context) -> list[Move]:
+        return [(cls(rows, fill),) for rows in (8, 4, 32) for fill in _opening_fills(context)]
 
     @property
     def shape(self) -> Shape:
@@ -76,6 +93,10 @@ class SharedColumns(Patches):
     @classmethod
     def choices(cls, context: Context) -> Choices:
         return {"rows": SPANS, "fill": _fills(context)}
+
+    @classmethod
+    def openings(cls, context: Context) -> list[Move]:
+        return [(cls(rows, fill),) for rows in (8, 4, 32) for fill in _opening_fills(context)]
 
     @property
     def shape(self) -> Shape:
@@ -101,6 +122,11 @@ class DenseBlocks(Patches):
     def promising(cls, context: Context) -> bool:
         return context.lengths.mean >= 4
 
+    @classmethod
+    def openings(cls, context: Context) -> list[Move]:
+        sizes = [(2, 2), (2, 4), (3, 3), (4, 4), (5, 5), (6, 6), (3, 4), (4, 1), (2, 8)]
+        return [(cls(*size, _opening_fills(context)[1]),) for size in sizes]
+
     @property
     def shape(self) -> Shape:
         span = self.columns & -self.columns  # The largest power of two is one load of x.
@@ -120,6 +146,11 @@ class RowRuns(Patches):
     @classmethod
     def choices(cls, context: Context) -> Choices:
         return {"length": doubling(2, min(16, context.lengths.longest)), "fill": _fills(context)}
+
+    @classmethod
+    def openings(cls, context: Context) -> list[Move]:
+        longer = ((cls(length, fill),) for length in (4, 8) for fill in _opening_fills(context))
+        return [(cls(2, 1.0),), *longer]
 
     @property
     def shape(self) -> Shape:

@@ -14,6 +14,7 @@ class CpuExecution(Strategy):
 
     name = "cpu_execution"
     stage = Stage.EXECUTION
+    only_on = "cpu"
     parallel: bool = one_of(False, True, default=True)
     gather: str = one_of("loads", "packed", "instruction", default="packed")
     """Scalar loads of each index and x; the same with indices read 8 bytes at a time; a gather."""
@@ -34,10 +35,6 @@ class CpuExecution(Strategy):
             "lookahead": (0, 64, 128) if x_bytes > context.device.core_cache_bytes else (0,),
         }
 
-    @classmethod
-    def promising(cls, context: Context) -> bool:
-        return context.device.kind == "cpu"
-
 
 @register
 @dataclass(frozen=True)
@@ -46,6 +43,7 @@ class CudaExecution(Strategy):
 
     name = "cuda_execution"
     stage = Stage.EXECUTION
+    only_on = "cuda"
     warps: int = one_of(1, 2, 4, 8, 16, default=4)
     unroll: int = one_of(1, 2, 4, 8, default=4)
     streaming: bool = one_of(False, True, default=False)
@@ -61,10 +59,6 @@ class CudaExecution(Strategy):
             "resident_warps": (16, 32, 48, 64),
         }
 
-    @classmethod
-    def promising(cls, context: Context) -> bool:
-        return context.device.kind == "cuda"
-
 
 @register
 @dataclass(frozen=True)
@@ -73,7 +67,4 @@ class AlternateSweeps(Strategy):
 
     name = "alternate_sweeps"
     stage = Stage.SWEEP
-
-    @classmethod
-    def promising(cls, context: Context) -> bool:
-        return context.device.kind == "cpu"
+    only_on = "cpu"

@@ -4,20 +4,21 @@ Strategies are pure functions on the two states here: `Trunk` up to `compress`, 
 """
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.sparse as sp
 
+from sparsepath.matrices.features import filled_rows
+from sparsepath.strategies.encoding import ValueEncoding
 from sparsepath.system.compiled import compiled
 from sparsepath.system.device import Device
-from sparsepath.system.memory import Array
-
-if TYPE_CHECKING:
-    from sparsepath.strategies.values import ValueEncoding
+from sparsepath.system.memory import Array, check_memory
 
 NO_ENTRY = -1
 """Stands for a nonzero or a row that is only padding."""
+
+BYTES_PER_ROW = 96
+"""About what a partition and its lowering hold for each row at their peak."""
 
 
 @dataclass(frozen=True)
@@ -63,20 +64,19 @@ class Runs:
 
     def cut(self, pieces: Array, size: Array | int) -> "Runs":
         """Cut run i into `pieces[i]` runs of `size`; the last of them takes what is left."""
-        owner, rank = expand(pieces)
-        count = np.broadcast_to(size, pieces.shape)[owner]
-        skipped = rank * count
-        first = offsets(pieces)
-        last = first[1:][pieces > 0] - 1
-        count[last] = self.count[owner[last]] - skipped[last]
-        return Runs(self.target[owner], self.start[owner] + skipped, count, first[self.groups])
+        first, sizes = offsets(pieces), np.full(len(pieces), size, np.int64)
+        target, start, count = _cut(self.target, self.start, self.count, first, sizes)
+        return Runs(target, start, count, first[self.groups])
 
     def split(self, most: int) -> "Runs":
         """Cut each run into as few even pieces as keep them within `most`. Empty runs vanish."""
         if self.count.max(initial=0) <= most:
             return self.without_empty()
-        pieces = -(-self.count // most)
-        return self.cut(pieces, -(-self.count // np.maximum(pieces, 1)))
+        long = np.flatnonzero(self.count > most)
+        pieces, size = np.minimum(self.count, 1), self.count.copy()
+        pieces[long] = -(-size[long] // most)
+        size[long] = -(-size[long] // pieces[long])
+        return self.cut(pieces, size)
 
     def without_empty(self) -> "Runs":
         if self.count.all():
@@ -107,18 +107,22 @@ class Trunk:
     matrix: sp.csr_array
     device: Device
     order: Array
-    """The matrix's rows, in their current order."""
+    """The matrix's rows, in their current order. Where nearly all are empty, only the others."""
     classes: Array
     """The band of each position in `order`."""
 
     @classmethod
     def of(cls, matrix: sp.csr_array, device: Device) -> "Trunk":
-        rows = matrix.shape[0]
-        return cls(matrix, device, np.arange(rows, dtype=np.int32), np.zeros(rows, np.int8))
+        order = filled_rows(matrix)
+        rows = matrix.shape[0] if order is None else len(order)
+        check_memory(BYTES_PER_ROW * rows, f"laying out {rows:,} rows")
+        order = np.arange(rows, dtype=np.int32) if order is None else order
+        return cls(matrix, device, order, np.zeros(rows, np.int8))
 
     @property
     def lengths(self) -> Array:
-        return np.diff(self.matrix.indptr)[self.order].astype(np.int64)
+        indptr = self.matrix.indptr
+        return (indptr[1:].take(self.order) - indptr.take(self.order)).astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -159,11 +163,20 @@ class Band:
     crosses_rows: bool = False
     lanes: int | None = None
     column_bits: int = 32
-    encoding: "ValueEncoding | None" = None
+    encoding: ValueEncoding | None = None
 
     @property
     def lengths(self) -> Array:
         return np.diff(self.indptr)
+
+    @property
+    def unpatched(self) -> int:
+        """The entries that no patch has taken, those of the mirrored half included."""
+        return len(self.columns) + (self.mirror.half.unpatched if self.mirror else 0)
+
+    @property
+    def most_rows(self) -> int:
+        return int(np.diff(self.blocks).max())
 
     @property
     def runs(self) -> Runs:
@@ -179,7 +192,7 @@ class Band:
 
     def with_blocks(self, boundaries: Array) -> "Band":
         """The same band cut into blocks at these local rows, 0 and the row count included."""
-        return replace(self, blocks=subdivide(boundaries, self.device.max_block_rows))
+        return replace(self, blocks=subdivide(boundaries, self.device.ranges.most_block_rows))
 
     def with_block_rows(self, rows: int) -> "Band":
         return self.with_blocks(subdivide(np.array([0, len(self.rows)]), rows))
@@ -202,6 +215,18 @@ def subdivide(boundaries: Array, most: int) -> Array:
     """Boundaries of ranges of at most `most`, none empty: [0, 5, 5, 7], 2 -> [0, 2, 4, 5, 7]"""
     owner, rank = expand(-(-np.diff(boundaries) // most))
     return np.append(boundaries[owner] + rank * most, boundaries[-1])
+
+
+@compiled
+def _cut(target: Array, start: Array, count: Array, first: Array, sizes: Array) -> Array:
+    cut = np.empty((3, first[-1]), np.int64)
+    for run in range(len(sizes)):
+        skipped = 0
+        for piece in range(first[run], first[run + 1]):
+            size = sizes[run] if piece + 1 < first[run + 1] else count[run] - skipped
+            cut[0, piece], cut[1, piece], cut[2, piece] = target[run], start[run] + skipped, size
+            skipped += size
+    return cut
 
 
 @compiled

@@ -12,49 +12,58 @@ from sparsepath.system.threads import in_slices
 WIDEST_PATCH = 32
 LONGEST_THREAD = 64
 """Patches for one thread. Cutting longer rows keeps the threads of a warp alike."""
+WORK_PER_ENTRY = 8
+"""Finding or moving an entry takes about as long as copying this many numbers."""
 
 
 def take_patches(band: Band, shape: Shape, least: int) -> Band:
-    """Move the nonzeros of each patch that holds `least` or more into a stream of their own."""
+    """Move the nonzeros of each patch that holds `least` or more into a stream of their own.
+
+    An entry's *key* is its column, less its row in the group if patches lie on diagonals, plus
+    WIDEST_PATCH. A patch covers the keys of one row of its shape.
+    """
     slope = shape.down & shape.across
     groups = _group_rows(band.indptr, band.columns, band.blocks, shape.rows, shape.height > 1)
-    owners = np.empty(len(band.columns), band.sources.dtype)
     last_base = band.matrix_columns - (shape.span if slope else shape.row_cells)
-    entries = band.indptr, band.columns, band.sources
+    entries, total = (band.indptr, band.columns, band.sources), len(band.columns)
+
+    def by_key() -> Array:
+        return np.zeros(band.matrix_columns + 3 * WIDEST_PATCH, np.int32)
 
     def find(at: slice) -> tuple[Array, Array, Array, int]:
         mine = groups[at.start : at.stop + 1]
-        tally = np.zeros(band.matrix_columns + 3 * WIDEST_PATCH, np.int32)
-        return mine, *_find(*entries, mine, slope, shape.row_cells, last_base, least, tally, owners)
+        return mine, *_find(*entries, mine, slope, shape.row_cells, last_base, least, by_key())
 
     # Each share numbers its own patches from zero.
-    shares = in_slices(find, len(groups) - 1, band.device.host_threads, len(owners))
-    share_groups, counts, bases, taken = zip(*shares, strict=True)
+    shares = in_slices(find, len(groups) - 1, band.device.host_threads, WORK_PER_ENTRY * total)
+    share_groups, counts, firsts, taken = zip(*shares, strict=True)
     if not sum(taken):
         return band
-    first_patch, taken_before = offsets(np.array([*map(len, bases)])), offsets(np.array(taken))
+    first_patch, taken_before = offsets(np.array([*map(len, firsts)])), offsets(np.array(taken))
     check_memory(int(first_patch[-1]) * shape.cells * band.sources.itemsize, "the patches")
     cells = np.empty((first_patch[-1], shape.cells), band.sources.dtype)
     rest = replace(
         band,
         indptr=np.zeros_like(band.indptr),
-        columns=np.empty(len(owners) - sum(taken), np.int32),
-        sources=np.empty(len(owners) - sum(taken), band.sources.dtype),
+        columns=np.empty(total - sum(taken), np.int32),
+        sources=np.empty(total - sum(taken), band.sources.dtype),
     )
 
     def move(at: slice) -> None:
         for share in range(at.start, at.stop):
-            mine = cells[first_patch[share] : first_patch[share + 1]]
+            mine = cells[first_patch[share] : first_patch[share + 1]].ravel()
             mine.fill(NO_ENTRY)
             _move(
-                *entries, share_groups[share], slope, _cell_numbers(shape), owners, bases[share],
-                mine, taken_before[share], rest.indptr, rest.columns, rest.sources,
+                *entries, share_groups[share], slope, last_base, _cell_numbers(shape),
+                counts[share], firsts[share], by_key(), mine, taken_before[share],
+                rest.indptr, rest.columns, rest.sources,
             )  # fmt: skip
 
-    in_slices(move, len(shares), len(shares), len(owners))
+    in_slices(move, len(shares), len(shares), WORK_PER_ENTRY * total)
     starts = offsets(np.concatenate(counts))
     runs = Runs(groups[:-1], starts[:-1], np.diff(starts), np.searchsorted(groups, band.blocks))
-    stream = Stream(shape, np.concatenate(bases), cells, runs.split(LONGEST_THREAD).longest_first())
+    bases = np.minimum(np.concatenate(firsts), last_base)
+    stream = Stream(shape, bases, cells, runs.split(LONGEST_THREAD).longest_first())
     return replace(rest, patches=(*band.patches, stream))
 
 
@@ -111,63 +120,49 @@ def _find(
     last_base: int,
     least: int,
     tally: Array,
-    owners: Array,
 ) -> tuple[Array, Array, int]:
-    """Give each entry its patch, or -1. Returns each group's count of patches, their bases, and
-    how many entries they took.
+    """Each group's count of patches, the first column that each patch takes, and how many entries
+    they take. A patch begins at that column or at `last_base`, so it lies inside x.
 
-    An entry's key is its column, less its row in the group on a diagonal. A patch covers `width`
-    keys from its base, and lies inside x even where it is padded.
+    A key's tally counts from its group's `floor`, which no earlier tally exceeds. That saves a
+    pass to clear them. Indices are unsigned, so that Numba does not test them for a sign.
     """
-    margin = WIDEST_PATCH
     keys = np.empty(64, np.int64)
-    starts = np.zeros(len(groups), np.int64)
-    bases = np.empty((indptr[groups[-1]] - indptr[groups[0]]) // least, np.int32)
+    counts = np.zeros(len(groups) - 1, np.int64)
+    firsts = np.empty((indptr[groups[-1]] - indptr[groups[0]]) // least, np.int32)
     patches = taken = 0
     for group in range(len(groups) - 1):
         top, bottom = groups[group], groups[group + 1]
         if len(keys) <= indptr[bottom] - indptr[top]:
             keys = np.empty(2 * (indptr[bottom] - indptr[top]), np.int64)
-        found = 0
-        enough = least if width == 1 else 1
+        found, floor = 0, top
+        enough = floor + (least if width == 1 else 1)
         for row in range(top, bottom):
-            shift = margin - slope * (row - top)
-            for entry in range(indptr[row], indptr[row + 1]):
+            shift = WIDEST_PATCH - slope * (row - top)
+            for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
                 if sources[entry] >= 0:
-                    key = columns[entry] + shift
-                    tally[key] += 1
-                    keys[found] = key
-                    found += tally[key] == enough
+                    key = np.uint32(columns[entry] + shift)
+                    tally[key] = seen = max(tally[key], floor) + 1
+                    keys[np.uint64(found)] = key
+                    found += seen == enough
         _sort_nearly_sorted(keys, found)
         at = 0
         while at < found:
-            base = keys[at] if width == 1 else min(keys[at], last_base + margin)
-            stop, filled = at, 0
-            while stop < found and keys[stop] < base + width:
-                filled += tally[keys[stop]]
+            first = keys[at] - WIDEST_PATCH
+            base = first if width == 1 else min(first, last_base)
+            stop, filled = at + 1, tally[np.uint64(keys[at])] - floor
+            while stop < found and keys[stop] < base + WIDEST_PATCH + width:
+                filled += tally[np.uint64(keys[stop])] - floor
                 stop += 1
-            if filled < least or not margin <= base <= last_base + margin:
+            if filled < least or not 0 <= base <= last_base:
                 at += 1
                 continue
-            # A negative tally names the group's patch that took the key.
-            for covered in range(at, stop):
-                tally[keys[covered]] = starts[group] - patches - 1
-            bases[patches] = base - margin
+            firsts[patches] = first
             patches += 1
+            counts[group] += 1
             taken += filled
             at = stop
-        starts[group + 1] = patches
-        for row in range(top, bottom):
-            shift = margin - slope * (row - top)
-            for entry in range(indptr[row], indptr[row + 1]):
-                mark = tally[columns[entry] + shift]
-                chosen = (mark < 0) & (sources[entry] >= 0)
-                owners[entry] = starts[group] - mark - 1 if chosen else -1
-        for row in range(top, bottom):
-            shift = margin - slope * (row - top)
-            for entry in range(indptr[row], indptr[row + 1]):
-                tally[columns[entry] + shift] = 0
-    return starts[1:] - starts[:-1], bases[:patches].copy(), taken
+    return counts, firsts[:patches].copy(), taken
 
 
 @compiled
@@ -193,25 +188,38 @@ def _move(
     sources: Array,
     groups: Array,
     slope: int,
+    last_base: int,
     cell_numbers: Array,
+    counts: Array,
+    firsts: Array,
     owners: Array,
-    bases: Array,
     cells: Array,
     taken_before: int,
     rest_indptr: Array,
     rest_columns: Array,
     rest_sources: Array,
 ) -> None:
-    left = indptr[groups[0]] - taken_before
+    """Put each entry into its patch's cell, or into the rest. `owners` gives each key its patch,
+    counted from one, and is stale where that is a patch of an earlier group."""
+    left, patches = indptr[groups[0]] - taken_before, 0
+    width = cell_numbers.shape[1]
     for group in range(len(groups) - 1):
+        stale = patches
+        for first in firsts[stale : stale + counts[group]]:
+            patches += 1
+            for column in range(first, min(first, last_base) + width):
+                owners[np.uint32(column + WIDEST_PATCH)] = patches
         for row in range(groups[group], groups[group + 1]):
             depth = row - groups[group]
-            for entry in range(indptr[row], indptr[row + 1]):
-                patch = owners[entry]
-                if patch >= 0:
-                    across = columns[entry] - slope * depth - bases[patch]
-                    cells[patch, cell_numbers[depth, across]] = sources[entry]
+            for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+                column = columns[entry] - slope * depth
+                patch = owners[np.uint32(column + WIDEST_PATCH)] - 1
+                if patch >= stale and sources[entry] >= 0:
+                    across = np.uint64(column - min(firsts[np.uint64(patch)], last_base))
+                    cell = patch * cell_numbers.size + cell_numbers[np.uint64(depth), across]
+                    cells[np.uint64(cell)] = sources[entry]
                 else:
-                    rest_columns[left], rest_sources[left] = columns[entry], sources[entry]
+                    rest_columns[np.uint64(left)] = columns[entry]
+                    rest_sources[np.uint64(left)] = sources[entry]
                     left += 1
             rest_indptr[row + 1] = left

@@ -5,9 +5,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sparsepath.matrices.values import are_twins
-from sparsepath.strategies.base import Choices, Context, Stage, Strategy, one_of, register, whole
+from sparsepath.strategies.base import (
+    Choices,
+    Context,
+    Move,
+    Stage,
+    Strategy,
+    one_of,
+    register,
+    whole,
+)
 from sparsepath.strategies.partition import Band, Mirror
 from sparsepath.strategies.patches import WIDEST_PATCH, alike_rows
+from sparsepath.strategies.threads import WarpLanes
 from sparsepath.system.compiled import compiled
 from sparsepath.system.memory import Array
 
@@ -26,6 +36,7 @@ class SymmetricHalf(Strategy):
     stage = Stage.BLOCK
     only_after = ("compress",)
     because = "a column must name a row of the band"
+    slow = needs_row_numbers = sample_misjudges = True
     rows: int = whole(default=1024)
     tiles: int = whole(default=4)
     hermitian: bool = one_of(False, True, default=False)
@@ -41,21 +52,50 @@ class SymmetricHalf(Strategy):
     @classmethod
     def promising(cls, context: Context) -> bool:
         matrix, device = context.matrix, context.device
-        from_memory = device.kind == "cpu" and matrix.csr_bytes > device.last_cache_bytes
+        from_memory = device.ranges.orders_blocks and matrix.csr_bytes > device.last_cache_bytes
         return from_memory and matrix.sampled_symmetry != "general" and not matrix.distinct_values
 
+    @classmethod
+    def openings(cls, context: Context) -> list[Move]:
+        half = cls(1024, 2 * context.device.threads, *cls.choices(context)["hermitian"])
+        # Each lane keeps an address in y as well, so fewer lanes fit in the registers.
+        return [(half, WarpLanes(8))]
+
     def apply(self, band: Band) -> Band:
-        band, count = band.with_block_rows(self.rows), len(band.rows)
-        if band.device.kind != "cpu" or not np.array_equal(band.rows, np.arange(count)):
+        band = band.with_block_rows(self.rows)
+        if not _can_halve(band):
             return band
-        tile_blocks = -(-(len(band.blocks) - 1) // self.tiles)
-        tile_edges = np.append(band.blocks[:-1:tile_blocks], count)
+        tile_edges = np.append(band.blocks[: -1 : self._tile_blocks(band)], len(band.rows))
         alike = alike_rows(band.indptr, band.columns)
         upper, lower = _pair_up(band.indptr, band.columns, tile_edges, band.matrix_columns, alike)
         twins = np.array([band.sources[upper], band.sources[lower]])
         equal = are_twins(band.values, twins, self.hermitian)
         if not equal.all():
             upper, lower, twins = upper[equal], lower[equal], twins[:, equal]
+        return self._halved(band, upper, lower, twins)
+
+    def apply_to_sample(self, band: Band, numbers: Array) -> Band:
+        """An entry's image is seldom in the sample, so each is trusted to have a twin."""
+        band = band.with_block_rows(self.rows)
+        if not _can_halve(band):
+            return band
+        node_stop = numbers[band.rows] + alike_rows(band.indptr, band.columns)[:-1]
+        node_start = numbers[np.searchsorted(node_stop, node_stop)]
+        row = np.repeat(band.rows, band.lengths)
+        tile_rows = -(-band.matrix_columns // self.tiles)
+        in_tile = band.columns // tile_rows == numbers[row] // tile_rows
+        upper = np.flatnonzero(in_tile & (band.columns >= node_stop[row]))
+        lower = np.flatnonzero(in_tile & (band.columns < node_start[row]))
+        return self._halved(band, upper, lower, np.zeros((2, 0), np.int32))
+
+    def is_idle(self, before: Band, after: Band) -> bool:
+        return after.mirror is None
+
+    def _tile_blocks(self, band: Band) -> int:
+        return -(-(len(band.blocks) - 1) // self.tiles)
+
+    def _halved(self, band: Band, upper: Array, lower: Array, twins: Array) -> Band:
+        """The entries `upper` move to the mirrored half, and the entries `lower` are dropped."""
         if not len(upper):
             return band
         kept = np.ones(len(band.columns), bool)
@@ -66,8 +106,12 @@ class SymmetricHalf(Strategy):
         last = half.columns.take(half.indptr[1:] - 1, mode="clip") * (half.lengths > 0)
         reach = np.maximum.reduceat(last + WIDEST_PATCH * (last > 0), band.blocks[:-1])
         ready = np.append(0, np.maximum.accumulate(np.maximum(reach, band.blocks[1:])))
-        mirror = Mirror(half, twins, self.hermitian, tile_blocks, ready)
+        mirror = Mirror(half, twins, self.hermitian, self._tile_blocks(band), ready)
         return replace(_subset(band, np.flatnonzero(kept)), mirror=mirror)
+
+
+def _can_halve(band: Band) -> bool:
+    return band.device.ranges.orders_blocks and np.array_equal(band.rows, np.arange(len(band.rows)))
 
 
 def _subset(band: Band, entries: Array) -> Band:

@@ -94,7 +94,7 @@ class ThreadSplit(Strategy):
 
     @classmethod
     def choices(cls, context: Context) -> Choices:
-        least, most = (1, 32) if context.device.kind == "cuda" else (4, 256)
+        least, most = context.device.ranges.thread_split
         return {"nnz": doubling(least, min(most, context.lengths.longest))}
 
     def apply(self, band: Band) -> Band:
@@ -117,12 +117,12 @@ class ThreadNnz(Strategy):
 
     @classmethod
     def choices(cls, context: Context) -> Choices:
-        return {"nnz": doubling(2, 16) if context.device.kind == "cuda" else doubling(8, 128)}
+        return {"nnz": doubling(*context.device.ranges.thread_nnz)}
 
     def apply(self, band: Band) -> Band:
         total = int(band.indptr[-1])
         size = min(self.nnz, max(total, 1))
-        edges = subdivide(np.array([0, total]), size * band.device.default_block_rows)
+        edges = subdivide(np.array([0, total]), size * band.device.ranges.default_block_rows)
         # The local rows become the filled pieces of rows inside each block.
         indptr = np.union1d(band.indptr, edges)
         rows = band.rows[np.searchsorted(band.indptr, indptr[:-1], side="right") - 1]
@@ -151,6 +151,9 @@ class SortThreads(Strategy):
         runs = band.runs.without_empty() if band.patches else band.runs
         return replace(band, cuts=runs.longest_first())
 
+    def is_idle(self, before: Band, after: Band) -> bool:
+        return not before.mirror and np.array_equal(before.runs.start, after.runs.start)
+
 
 @register
 @dataclass(frozen=True)
@@ -159,6 +162,7 @@ class WarpLanes(Strategy):
 
     name = "warp_lanes"
     stage = Stage.LANES
+    only_on = "cpu"
     lanes: int = one_of(1, 2, 4, 8, 16, 32, 64)
 
     @classmethod
@@ -166,9 +170,5 @@ class WarpLanes(Strategy):
         lanes = _lanes(context)
         return {"lanes": doubling(max(1, lanes // 2), min(64, 4 * lanes))}
 
-    @classmethod
-    def promising(cls, context: Context) -> bool:
-        return context.device.kind == "cpu"
-
     def apply(self, band: Band) -> Band:
-        return replace(band, lanes=self.lanes) if band.device.kind == "cpu" else band
+        return replace(band, lanes=self.lanes)

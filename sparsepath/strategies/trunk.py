@@ -70,6 +70,9 @@ class SortRows(Strategy):
         windows = subdivide(np.array([0, len(lengths)]), self.window or len(lengths))
         return replace(trunk, order=trunk.order[descending_within(bins, windows)])
 
+    def is_idle(self, before: Trunk, after: Trunk) -> bool:
+        return np.array_equal(before.order, after.order)
+
 
 @register
 @dataclass(frozen=True)
@@ -127,31 +130,37 @@ class Compress(Strategy):
 
     name = "compress"
     stage = Stage.COMPRESS
+    slow = True
 
     def apply(self, trunk: Trunk) -> dict[int, Band]:
         """The bands that have rows, by class."""
+        if not trunk.classes.any():
+            return {0: local_matrix(trunk, trunk.order)} if len(trunk.order) else {}
         present = np.flatnonzero(np.bincount(trunk.classes))
         return {int(at): local_matrix(trunk, trunk.order[trunk.classes == at]) for at in present}
 
 
 def local_matrix(trunk: Trunk, rows: Array) -> Band:
     matrix = trunk.matrix
-    starts = matrix.indptr[rows].astype(np.int64)
-    indptr = offsets(matrix.indptr[rows + 1] - starts)
-    sources = np.empty(indptr[-1], offset_type(matrix.nnz))
-    in_slices(
-        lambda at: _number_entries(starts[at], indptr[at.start :], sources),
-        len(rows),
-        trunk.device.host_threads,
-        len(sources),
-    )
     columns = matrix.indices.astype(np.int32, copy=False)
-    if len(sources) < matrix.nnz or not np.array_equal(starts, indptr[:-1]):
-        columns = columns[sources]
+    if len(rows) == matrix.shape[0] and np.array_equal(rows, np.arange(len(rows), dtype=np.int32)):
+        indptr = matrix.indptr.astype(np.int64)
+        sources = np.arange(matrix.nnz, dtype=offset_type(matrix.nnz))
+    else:
+        starts = matrix.indptr[rows].astype(np.int64)
+        indptr = offsets(matrix.indptr[rows + 1] - starts)
+        sources = np.empty(indptr[-1], offset_type(matrix.nnz))
+        in_slices(
+            lambda at: _number_entries(starts[at], indptr[at.start :], sources),
+            len(rows),
+            trunk.device.host_threads,
+            len(sources),
+        )
+        columns = columns.take(sources)
     band = Band(
         trunk.device, matrix.shape[1], matrix.data, rows, indptr, columns, sources, np.zeros(1, int)
     )
-    return band.with_block_rows(trunk.device.default_block_rows)
+    return band.with_block_rows(trunk.device.ranges.default_block_rows)
 
 
 @compiled

@@ -1,14 +1,7 @@
-"""Lossless value encodings.
-
-Each turns a part's *slots* into named arrays. They come in chunks of shape (lines, lanes), where a
-line is one value for each lane. Padding has all bits zero, and a stored +0.0 is held as -0.0, so
-a kernel tells the two apart without a mask.
-"""
+"""The lossless value encodings, each with its decoder."""
 
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,41 +9,13 @@ from sparsepath.matrices.values import Dictionary, narrowed, reals, words
 from sparsepath.strategies.base import (
     Choices,
     Context,
-    MisfitError,
-    Stage,
-    Strategy,
+    Move,
     one_of,
     register,
 )
-from sparsepath.strategies.partition import Band
+from sparsepath.strategies.encoding import Index, Lanes, Slots, ValueEncoding, ValueOps
 from sparsepath.system.compiled import compiled
 from sparsepath.system.memory import Array
-
-
-@dataclass(frozen=True)
-class Slots:
-    dtype: np.dtype
-    count: int
-    each_chunk: Callable[[Callable[[Array], Any]], list[Any]]
-    """The results of a function on each chunk, in order. It may be called from several threads."""
-
-
-@dataclass(frozen=True)
-class ValueEncoding(Strategy):
-    stage = Stage.VALUES
-
-    def apply(self, band: Band) -> Band:
-        return replace(band, encoding=self)
-
-    def encode(self, slots: Slots) -> dict[str, Array]:
-        """The arrays that the kernel reads. Raises MisfitError rather than change a value."""
-        raise NotImplementedError
-
-    def slot_bytes(self, dtype: np.dtype, lanes: int) -> float:
-        raise NotImplementedError
-
-    def misfit(self, cause: str) -> MisfitError:
-        return MisfitError(f"{self} does not fit this matrix: {cause}")
 
 
 @register
@@ -64,15 +29,19 @@ class ConstantValues(ValueEncoding):
     def promising(cls, context: Context) -> bool:
         return context.matrix.distinct_values == 1
 
+    @classmethod
+    def openings(cls, context: Context) -> list[Move]:
+        return [(cls(),)]
+
     def encode(self, slots: Slots) -> dict[str, Array]:
-        values, live, uniform = summarise_lines(slots)
+        values, live, uniform = _summarise_lines(slots)
         distinct = words(values[live != 0])
         if not uniform.all() or (distinct != distinct[:1]).any():
             raise self.misfit("its values are not all equal")
         return {"values": reals(values[[live.argmax()]]), "live": live}
 
-    def slot_bytes(self, dtype: np.dtype, lanes: int) -> float:
-        return 1 / min(lanes, 8)
+    def decode(self, ops: ValueOps, line: Index, lanes: int) -> Lanes:
+        return ops.broadcast("values", 0, "live", line)
 
 
 @register
@@ -86,14 +55,18 @@ class StepValues(ValueEncoding):
     def promising(cls, context: Context) -> bool:
         return 1 < (context.matrix.distinct_values or 0) <= 1024
 
+    @classmethod
+    def openings(cls, context: Context) -> list[Move]:
+        return [(cls(),)]
+
     def encode(self, slots: Slots) -> dict[str, Array]:
-        values, live, uniform = summarise_lines(slots)
+        values, live, uniform = _summarise_lines(slots)
         if not uniform.all():
-            raise self.misfit("the values of a step differ")
+            raise self.misfit("the values of a step differ", fitting_lines=uniform)
         return {"values": reals(values), "live": live}
 
-    def slot_bytes(self, dtype: np.dtype, lanes: int) -> float:
-        return 1 / min(lanes, 8) + dtype.itemsize / lanes
+    def decode(self, ops: ValueOps, line: Index, lanes: int) -> Lanes:
+        return ops.broadcast("values", line, "live", line)
 
 
 @register
@@ -113,6 +86,10 @@ class DictionaryValues(ValueEncoding):
     def promising(cls, context: Context) -> bool:
         return 1 < (context.matrix.distinct_values or 0) < context.matrix.nnz / 16
 
+    @classmethod
+    def openings(cls, context: Context) -> list[Move]:
+        return [(cls(*cls.choices(context)["bits"]),)]
+
     def encode(self, slots: Slots) -> dict[str, Array]:
         dictionary, numbering = Dictionary(slots.dtype, 2**self.bits), threading.Lock()
 
@@ -127,11 +104,11 @@ class DictionaryValues(ValueEncoding):
             return codes.astype(np.uint16 if self.bits == 16 else np.uint8, copy=False)
 
         codes = np.concatenate(slots.each_chunk(coded))
-        # The size does not depend on the values, so that new ones can take their place.
         return {"table": reals(dictionary.table[: max(32, slots.count + 1)]), "values": codes}
 
-    def slot_bytes(self, dtype: np.dtype, lanes: int) -> float:
-        return max(self.bits / 8, 1 / lanes)
+    def decode(self, ops: ValueOps, line: Index, lanes: int) -> Lanes:
+        bits = max(self.bits, 8 // lanes)  # A line takes a byte at least.
+        return ops.lookup("table", ops.codes("values", line, bits), bits)
 
 
 @register
@@ -151,6 +128,10 @@ class NarrowValues(ValueEncoding):
         matrix = context.matrix
         return matrix.exact_bits < np.finfo(matrix.dtype).bits and matrix.distinct_values != 1
 
+    @classmethod
+    def openings(cls, context: Context) -> list[Move]:
+        return [(cls(context.matrix.exact_bits),)] if context.matrix.exact_bits < 64 else []
+
     def encode(self, slots: Slots) -> dict[str, Array]:
         def narrow(chunk: Array) -> Array:
             values = narrowed(chunk.ravel(), self.bits)
@@ -160,11 +141,11 @@ class NarrowValues(ValueEncoding):
 
         return {"values": np.concatenate(slots.each_chunk(narrow))}
 
-    def slot_bytes(self, dtype: np.dtype, lanes: int) -> float:
-        return self.bits / 8 * (2 if dtype.kind == "c" else 1)
+    def decode(self, ops: ValueOps, line: Index, lanes: int) -> Lanes:
+        return ops.line("values", line)
 
 
-def summarise_lines(slots: Slots) -> tuple[Array, Array, Array]:
+def _summarise_lines(slots: Slots) -> tuple[Array, Array, Array]:
     """For each line: one of its values, a bit for each live lane, and whether all are equal."""
     values, live, uniform = zip(*slots.each_chunk(_summarise_chunk), strict=True)
     return np.concatenate(values), np.concatenate(live), np.concatenate(uniform)

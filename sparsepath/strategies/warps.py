@@ -25,6 +25,7 @@ class FillWarps(Strategy):
 
     name = "fill_warps"
     stage = Stage.THREAD
+    only_on = "cuda"
     only_after = ("compress",)
     because = "it makes its own blocks and warps"
     nnz: int = whole()
@@ -33,10 +34,6 @@ class FillWarps(Strategy):
     def choices(cls, context: Context) -> Choices:
         lengths = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
         return {"nnz": tuple(n for n in lengths if n < 2 * max(context.lengths.longest, 1))}
-
-    @classmethod
-    def promising(cls, context: Context) -> bool:
-        return context.device.kind == "cuda"
 
     def apply(self, band: Band) -> Band:
         lengths = band.lengths

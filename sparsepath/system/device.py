@@ -4,6 +4,47 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
+class Ranges:
+    """The sizes that suit one kind of device. A pair is the least and the most worth trying."""
+
+    least_block_rows: int
+    default_block_rows: int
+    most_block_rows: int
+    """A block's sums live on the stack or in shared memory, so larger blocks are cut."""
+    block_nnz: tuple[int, int]
+    thread_split: tuple[int, int]
+    thread_nnz: tuple[int, int]
+    warp_lanes: int | None
+    """None where a warp is made of SIMD vectors, and a plan may choose how many."""
+    orders_blocks: bool
+    """One thread can run several blocks in a row, so a block may add to the rows of later ones."""
+
+
+RANGES = {
+    "cpu": Ranges(
+        least_block_rows=32,
+        default_block_rows=256,
+        most_block_rows=4096,
+        block_nnz=(1024, 65536),
+        thread_split=(4, 256),
+        thread_nnz=(8, 128),
+        warp_lanes=None,
+        orders_blocks=True,
+    ),
+    "cuda": Ranges(
+        least_block_rows=1,
+        default_block_rows=128,
+        most_block_rows=512,
+        block_nnz=(256, 8192),
+        thread_split=(1, 32),
+        thread_nnz=(2, 16),
+        warp_lanes=32,
+        orders_blocks=False,
+    ),
+}
+
+
+@dataclass(frozen=True)
 class Device:
     kind: str
     """Either "cpu" or "cuda"."""
@@ -23,14 +64,9 @@ class Device:
     """CPU threads that building a layout may use."""
 
     @property
-    def default_block_rows(self) -> int:
-        return 256 if self.kind == "cpu" else 128
-
-    @property
-    def max_block_rows(self) -> int:
-        """A block's sums live on the stack or in shared memory, so larger blocks are cut."""
-        return 4096 if self.kind == "cpu" else 512
+    def ranges(self) -> Ranges:
+        return RANGES[self.kind]
 
     def vector_lanes(self, itemsize: int) -> int:
         """How many values of this size one instruction works on."""
-        return max(1, self.vector_bytes // itemsize) if self.kind == "cpu" else 32
+        return self.ranges.warp_lanes or max(1, self.vector_bytes // itemsize)

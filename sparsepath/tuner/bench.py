@@ -1,111 +1,146 @@
 """Building, checking and timing candidates for one matrix."""
 
+import contextlib
 import functools
 import math
-import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import scipy.sparse as sp
 
 from sparsepath.graph import Plan
-from sparsepath.kernels.backend import Backend, Resident, Run
+from sparsepath.kernels.backend import Backend, Resident, Run, Timer
 from sparsepath.layout.lowering import lower
 from sparsepath.layout.partitioner import Partitioner
 from sparsepath.layout.parts import Variant
-from sparsepath.tuner.verify import Reference
+from sparsepath.matrices.features import filled_rows
+from sparsepath.tuner.records import Result
+from sparsepath.tuner.stopwatch import Stopwatch, race
+from sparsepath.tuner.verify import Reference, check_vector
 
-SAMPLE_SECONDS = 5e-4
-WARM_UP_SECONDS = 3e-3
-SHARED_WORK_BYTES = 2**27
+FINAL_ROUNDS = 7
+WIDEST_KERNEL = 8
+
+TimerMaker = Callable[[Plan | None, Callable[[], Any]], Timer]
+"""The timer of a plan's product, or with None of the baseline. Tests replay timings through it."""
 
 
-class Stopwatch:
-    """Times one call, in samples that are long enough to measure."""
-
-    def __init__(self, backend: Backend, call: Callable[[], Any]) -> None:
-        self._timer = backend.timer(call)
-        self._calls = 2  # Even, because sweeps may alternate.
-        while self._calls * self._timer(self._calls) < SAMPLE_SECONDS / 2 and self._calls < 1024:
-            self._calls *= 2
-        self.samples: list[float] = []
-
-    def warm_up(self) -> None:
-        """Caches and branch predictors take a dozen calls to learn a matrix that they can hold."""
-        each = self._timer(2)
-        if calls := 2 * int(min(max(6, self._calls / 2), WARM_UP_SECONDS / 2 / each)):
-            self._timer(calls)
-
-    def sample(self, count: int) -> None:
-        self.samples += [self._timer(self._calls) for _ in range(count)]
-
-    @property
-    def seconds(self) -> float:
-        return statistics.median(self.samples)
+def timed_vectors(vectors: int) -> int:
+    """The columns of the kernel that stands for a product with this many."""
+    return min(WIDEST_KERNEL, 1 << (vectors - 1).bit_length())
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A plan that has been built and has given the right answer."""
+    """A plan that has been built."""
 
     resident: Resident
     run: Run
 
+    @property
+    def plan(self) -> Plan:
+        return self.resident.layout.plan
+
 
 class Bench:
-    def __init__(self, matrix: sp.csr_array, backend: Backend, seed: int) -> None:
-        self.matrix, self.backend = matrix, backend
-        self._partitioner = Partitioner(matrix, backend.device, SHARED_WORK_BYTES)
-        self._reference = Reference(matrix, seed)
-        self._x = backend.xp.asarray(self._reference.x)
-        self._y = backend.xp.empty(matrix.shape[0], matrix.dtype)
+    """Its vectors and the right answer are made when they are first needed."""
+
+    def __init__(
+        self,
+        matrix: sp.csr_array,
+        backend: Backend,
+        seed: int = 0,
+        vectors: int = 1,
+        timer: TimerMaker | None = None,
+        keep_bytes: int = 0,
+    ) -> None:
+        self.matrix, self.backend, self._seed = matrix, backend, seed
+        self.variant = Variant(matrix.dtype, timed_vectors(vectors))
+        self._timer = timer or (lambda plan, call: backend.timer(call))
+        self._partitioner = Partitioner(matrix, backend.device, keep_bytes)
+
+    @functools.cached_property
+    def _reference(self) -> Reference:
+        return Reference(self.matrix, self._seed, self.variant.vectors, filled_rows(self.matrix))
+
+    @functools.cached_property
+    def _vectors(self) -> tuple[Any, Any]:
+        xp, vectors = self.backend.xp, self.variant.vectors
+        is_made = "_reference" in vars(self)
+        x = self._reference.x if is_made else check_vector(self.matrix, self._seed, vectors)
+        return xp.asarray(x), xp.empty(self.matrix.shape[0] * vectors, x.dtype)
 
     def build(
         self, plan: Plan, phases: dict[str, float] | None = None, most_slots: float = math.inf
     ) -> Candidate:
-        """Raises MisfitError, MemoryError or WrongResultError. Adds its seconds to `phases`."""
-        lap = phase_clock({} if phases is None else phases)
-        resident = self.backend.load(lower(plan, self._partitioner, most_slots))
-        lap("layout")
-        run = resident.compile(Variant(self.matrix.dtype))
-        lap("compile")
-        self._y.fill(float("nan"))
-        run(self._x, self._y, 1.0, 0.0)
-        self._reference.check(self.backend.to_host(self._y))
-        lap("check")
-        return Candidate(resident, run)
+        """From any thread. Raises MisfitError or MemoryError, and books its time in `phases`."""
+        with phase(phases, "layout"):
+            resident = self.backend.load(lower(plan, self._partitioner, most_slots))
+        with phase(phases, "compile"):
+            return Candidate(resident, resident.compile(self.variant))
+
+    def check(self, candidate: Candidate) -> None:
+        """Raises WrongResultError."""
+        reference, y = self._reference, self._vectors[1]
+        y.fill(float("nan"))
+        self._product(candidate)()
+        reference.check(self.backend.to_host(y))
+
+    def _product(self, candidate: Candidate) -> Callable[[], Any]:
+        x, y = self._vectors
+        return functools.partial(candidate.run, x.reshape(-1), y, 1.0, 0.0)
 
     def stopwatch(self, candidate: Candidate) -> Stopwatch:
-        return Stopwatch(self.backend, functools.partial(candidate.run, self._x, self._y, 1.0, 0.0))
+        return Stopwatch(self._timer(candidate.plan, self._product(candidate)))
 
-    def baseline_stopwatch(self) -> Stopwatch:
-        return Stopwatch(self.backend, self.backend.baseline(self.matrix, self._x))
+    def fastest(self, group: Sequence[Candidate], is_late: Callable[[], bool]) -> Candidate:
+        if len(group) == 1:
+            return group[0]
+        times = race([self.stopwatch(candidate) for candidate in group], FINAL_ROUNDS, is_late)
+        return group[times.index(min(times))]
+
+    def result(
+        self,
+        winner: Candidate,
+        source: str,
+        trials: int,
+        spent: Callable[[], float],
+        is_late: Callable[[], bool] = lambda: False,
+    ) -> Result:
+        """Times the winner afresh, in turns with the baseline if that can be built."""
+        watches = [self.stopwatch(winner)]
+        with contextlib.suppress(MemoryError, RuntimeError):
+            baseline = self.backend.baseline(self.matrix, self._vectors[0])
+            watches.append(Stopwatch(self._timer(None, baseline)))
+        seconds, *others = race(watches, FINAL_ROUNDS, is_late)
+        flops = self.matrix.nnz * self.variant.vectors * (8 if self.variant.is_complex else 2)
+        return Result(
+            plan=winner.plan,
+            seconds=seconds,
+            baseline=self.backend.baseline_name,
+            baseline_seconds=others[0] if others else None,
+            gflops=flops / seconds / 1e9,
+            bytes_per_nonzero=winner.resident.layout.nbytes / max(self.matrix.nnz, 1),
+            trials=trials,
+            search_seconds=spent(),
+            source=source,
+        )
 
 
-def phase_clock(phases: dict[str, float]) -> Callable[[str], None]:
-    """A function that books the time since its last call under a name."""
-    last = time.perf_counter()
-
-    def lap(name: str) -> None:
-        nonlocal last
-        now = time.perf_counter()
-        phases[name], last = now - last, now
-
-    return lap
+@contextlib.contextmanager
+def phase(phases: dict[str, float] | None, name: str) -> Iterator[None]:
+    started = time.perf_counter()
+    yield
+    if phases is not None:
+        phases[name] = time.perf_counter() - started
 
 
-def turn_seconds(product: float) -> float:
-    """About how long `take_turns` spends on one turn of a product that takes this long."""
-    return 4 * max(SAMPLE_SECONDS, 2 * product) + min(12 * product, WARM_UP_SECONDS)
-
-
-def take_turns(stopwatches: Sequence[Stopwatch], rounds: int, deadline: float) -> None:
-    """Sample each in turn, so that all meet the same noise. One round is always taken."""
-    for _ in range(rounds):
-        for stopwatch in stopwatches:
-            stopwatch.warm_up()
-            stopwatch.sample(3)
-        if time.perf_counter() > deadline:
-            return
+def build_candidate(matrix: sp.csr_array, backend: Backend, plan: Plan) -> Candidate:
+    """The kernel for one vector. It is checked if a strategy comes from outside the package."""
+    bench = Bench(matrix, backend)
+    candidate = bench.build(plan)
+    if not all(node.is_built_in() for path in (plan.trunk, *plan.bands) for node in path):
+        bench.check(candidate)
+    return candidate

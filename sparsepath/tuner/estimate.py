@@ -1,155 +1,128 @@
-"""What a plan will cost, from the partition of a small sample: bytes, padding and loads.
+"""What a plan will cost, from the layout of a small sample: its bytes, padding and loads.
 
-The estimate orders the first trials and prunes hopeless ones. It never picks a winner.
+The estimate chooses the predicted plan, orders the first trials and prunes hopeless ones.
 """
 
-from collections import Counter, defaultdict
-from dataclasses import dataclass
+import math
+from collections import defaultdict
+from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy.sparse as sp
 
 from sparsepath.graph import Plan
 from sparsepath.kernels.cost import Work, cost_model
-from sparsepath.layout.partitioner import Partitioner, Warps, pack_warps
-from sparsepath.matrices.features import Features
-from sparsepath.strategies import (
-    Band,
-    Context,
-    DictionaryValues,
-    StepValues,
-)
-from sparsepath.strategies.columns import Patches
-from sparsepath.strategies.partition import Shape
-from sparsepath.system.device import Device
+from sparsepath.layout.lowering import lower_structure
+from sparsepath.layout.partitioner import Idle, PackedBand, Partitioner
+from sparsepath.layout.parts import Layout, Part
+from sparsepath.strategies import Stage
 from sparsepath.tuner.sampling import sample_rows
+from sparsepath.tuner.space import Space
 
-HALF_STORAGE = {"bytes": 0.62, "gathered": 2.0, "short_loads": 1.5, "commits": 2.0, "warps": 2.0}
-"""What `symmetric_half` multiplies the counts by: each x that is read has a y that is added to."""
+SAMPLE_NNZ = 24_000
+"""A larger sample costs more than the fixed part of a lowering, and predicts no better."""
+SAMPLE_RUNS, SAMPLE_ALIGNMENT = 12, 64
+KEPT_BYTES = 2**24
+"""Of partitions that several plans share, and again of the layouts that they share."""
 
-PATCH_TOLL = 1.015
-"""Each kind of patch is one more loop and one more pass to build, so it must save something."""
-
-IDLE_SHARE = 0.02
-"""Patches with fewer cells than this share of the nonzeros could win only by noise."""
+LARGEST_LAYOUT = 1.5
+"""As a multiple of the CSR arrays. A larger layout wins only if all are."""
 
 
 @dataclass(frozen=True)
 class Estimate:
     cost: float
-    """Only ratios between plans for one matrix mean anything."""
+    """Only ratios between plans for one matrix mean anything. Infinite if the plan failed."""
     bytes: float
-    idle: frozenset[str] = frozenset()
-    """The patch strategies that find next to nothing, so that the plan is as good without them."""
+    plan: Plan
+    """Without the nodes that do next to nothing, unless they are required."""
 
 
 class Estimator:
-    def __init__(self, matrix: sp.csr_array, device: Device) -> None:
-        features = Features.of(matrix)
-        self._context = Context(features, features.lengths, device)
-        self._device, self._model = device, cost_model(device)
-        self._sample = sample_rows(matrix, 60_000, runs=10, align=256)
-        self._partitioner = Partitioner(self._sample, device, keep_bytes=2**25)
-        self._scale = max(matrix.nnz, 1) / max(self._sample.nnz, 1)
-        self._vector_bytes = sum(matrix.shape) * matrix.dtype.itemsize
+    def __init__(self, space: Space, vectors: int = 1) -> None:
+        self.space, self._vectors, self._model = space, vectors, cost_model(space.device)
+        self.most_bytes = LARGEST_LAYOUT * space.features.csr_bytes + 512
+        sample, numbers = sample_rows(space.matrix, SAMPLE_NNZ, SAMPLE_RUNS, SAMPLE_ALIGNMENT)
+        self._partitioner = Partitioner(sample, space.device, KEPT_BYTES, numbers)
+        self._scale = max(space.matrix.nnz, 1) / max(sample.nnz, 1)
         self._known: dict[Plan, Estimate] = {}
+        self._counted: dict[object, tuple[Work, Idle]] = {}
 
     def __call__(self, plan: Plan) -> Estimate:
         if plan not in self._known:
             try:
-                bands = self._partitioner.bands(plan)
+                work, idle = self.work(plan)
             except Exception:  # A user's strategy may raise anything. Its trial logs the cause.
-                return Estimate(0.0, 0.0)
-            sample = [(band, pack_warps(band, self._sample.dtype.itemsize)) for band in bands]
-            counts = self.count(sample)
-            if "symmetric_half" in plan.names and self._device.kind == "cpu":
-                # A sample's rows have lost their numbers, so nothing in it pairs up.
-                counts.update({name: counts[name] * by for name, by in HALF_STORAGE.items()})
-            counts = defaultdict(float, {name: n * self._scale for name, n in counts.items()})
-            size = counts["bytes"]
-            work = Work(plan, self._context, counts, size + self._vector_bytes, sample)
-            patches = {node for path in plan.bands for node in path if isinstance(node, Patches)}
-            toll = PATCH_TOLL ** len({node.name for node in patches})
-            total = self._model.cost(work, self._model.CONSTANTS) * toll
-            found = self._shapes_found(bands)
-            idle = frozenset(node.name for node in patches if node.shape not in found)
-            self._known[plan] = Estimate(total, size, idle)
+                estimate = Estimate(math.inf, 0.0, plan)
+            else:
+                cost = self._model.cost(work, self._model.CONSTANTS)
+                estimate = Estimate(cost, work.counts["bytes"], self._without(plan, idle))
+            self._known[plan] = estimate
+            self._known.setdefault(estimate.plan, estimate)
         return self._known[plan]
 
-    def _shapes_found(self, bands: list[Band]) -> set[Shape]:
-        streams = (stream for band in bands for stream in band.patches)
-        return {s.shape for s in streams if s.sources.size >= IDLE_SHARE * self._sample.nnz}
+    def work(self, plan: Plan) -> tuple[Work, Idle]:
+        """Plans that differ only in how they are run share one count."""
+        key = tuple(node for node in plan.trunk if node.stage >= Stage.ORDER), plan.bands
+        if key not in self._counted:
+            if len(self._counted) * 24 * SAMPLE_NNZ > KEPT_BYTES:
+                del self._counted[next(iter(self._counted))]
+            packed, idle = self._partitioner.packed(plan)
+            counts = _count(lower_structure(plan, self._partitioner, packed), packed)
+            counts.update({name: count * self._scale for name, count in counts.items()})
+            matrix = self.space.matrix
+            traffic = counts["bytes"] + sum(matrix.shape) * matrix.dtype.itemsize * self._vectors
+            work = Work(plan, self.space.context, counts, traffic, packed, self._vectors)
+            self._counted[key] = work, idle
+        work, idle = self._counted[key]
+        return replace(work, plan=plan), idle
 
-    def count(self, sample: list[tuple[Band, list[Warps]]]) -> dict[str, float]:
-        """The operations and bytes of a product with the sample."""
-        counts: Counter[str] = Counter()
-        for band, packed in sample:
-            rows = len(band.rows)
-            scattered = rows * bool((np.diff(band.rows) != 1).sum() > rows / 64)
-            counts.update(rows=rows, scattered_rows=scattered, bytes=2 * scattered)
-            counts.update(blocks=len(band.blocks) - 1, row_ends=rows * band.crosses_rows)
-            for warps in packed:
-                counts.update(self._count_warps(band, warps))
-        return defaultdict(float, counts)
-
-    def _count_warps(self, band: Band, warps: Warps) -> dict[str, float]:
-        shape, dtype = warps.stream.shape, self._sample.dtype
-        vector = min(warps.lanes, self._device.vector_lanes(dtype.itemsize))
-        steps, slots = int(warps.steps.sum()), warps.slots
-        loads = steps * shape.width * warps.lanes / min(shape.span, vector)
-        if shape.span == 1:
-            kind = "gathered"
-        elif not shape.across:
-            kind = "broadcasts" if shape.span >= vector else "gathered"
-        else:
-            kind = "full_loads" if shape.span >= vector else "short_loads"
-        targets = warps.stream.runs.target
-        in_order = (
-            shape == Shape() and (np.diff(targets) == 1).mean() > 0.99 if len(targets) > 1 else True
+    def _without(self, plan: Plan, idle: Idle) -> Plan:
+        if not idle:
+            return plan
+        trunk, *bands = (
+            [node for node in path if (at, node) not in idle or node.name in self.space.require]
+            for at, path, _ in self.space.paths(plan)
         )
-        commits = (
-            1
-            if in_order
-            else warps.threads * shape.height * max(1, shape.span * shape.down // vector)
-        )
-        encoding = band.encoding
-        if isinstance(encoding, StepValues) and not _mostly_uniform(self._sample, warps):
-            encoding = None
-        value_bytes = encoding.slot_bytes(dtype, warps.lanes) if encoding else dtype.itemsize
-        indexed = isinstance(encoding, DictionaryValues) and (
-            encoding.bits > 4 or "avx512f" not in self._device.features
-        )
-        index_bytes = self._index_bytes(band, warps)
-        return {
-            kind: loads,
-            "value_vectors": slots / vector,
-            "lookups": slots * indexed,
-            "steps": steps,
-            "warps": len(warps.steps),
-            "commits": len(warps.steps) * commits,
-            "slots": slots,
-            "bytes": slots * value_bytes
-            + steps * warps.threads * index_bytes
-            + len(warps.steps) * (4 + 2 * (1 if in_order else warps.threads)),
-        }
-
-    def _index_bytes(self, band: Band, warps: Warps) -> float:
-        window = 2**band.column_bits
-        if band.matrix_columns <= window:
-            return band.column_bits / 8
-        # A step is narrow if its lanes are all near; neighbouring entries stand in for them.
-        columns = warps.stream.columns
-        near = np.mean(abs(np.diff(columns, prepend=columns[0])) < window // 2) ** 4
-        return float(near * band.column_bits / 8 + (1 - near) * 4)
+        return self.space.nearest(trunk, bands)
 
 
-def _mostly_uniform(sample: sp.csr_array, warps: Warps) -> bool:
-    """Whether the values of a step tend to agree, judged on the first step of each warp."""
-    stream = warps.stream
-    busy = warps.first[warps.steps > 0]
-    threads = np.minimum(busy[:, None] + np.arange(warps.threads), len(stream.runs.start) - 1)
-    entries = np.minimum(stream.runs.start[threads], len(stream.sources) - 1)
-    cells = stream.sources[entries, : stream.shape.span].reshape(len(busy), -1)
-    values = sample.data[cells]
-    reference = sample.data[cells.max(axis=1, keepdims=True)]
-    return bool(((values == reference) | (cells < 0)).all(axis=1).mean() > 0.5)
+def _count(layout: Layout, packed: list[PackedBand]) -> defaultdict[str, float]:
+    """The operations and bytes of one product."""
+    counts = defaultdict[str, float](float, bytes=layout.nbytes)
+    for band in layout.bands:
+        counts["blocks"] += band.blocks
+        counts["loops"] += band.blocks * len(band.parts)
+    for (partition, streams), band in zip(packed, layout.bands, strict=False):
+        rows = len(partition.rows)
+        counts["rows"] += rows
+        counts["scattered_rows"] += rows * ("row_offsets" in band.fields)
+        counts["row_ends"] += rows * partition.crosses_rows
+        counts["length_changes"] += sum(np.count_nonzero(np.diff(w.steps)) for w in streams)
+    for part in layout.parts():
+        _count_part(counts, part, layout)
+    return counts
+
+
+def _count_part(counts: defaultdict[str, float], part: Part, layout: Layout) -> None:
+    shape, slots = part.shape, len(part.sources)
+    vector = min(part.lanes, layout.device.vector_lanes(layout.dtype.itemsize))
+    steps = slots // (part.lanes * part.step_lines)
+    if shape.span >= vector and shape.span > 1:
+        kind = "full_loads" if shape.across else "broadcasts"
+    else:
+        kind = "short_loads" if shape.across and shape.span > 1 else "gathered"
+    loads = steps * shape.width * part.lanes / min(shape.span, vector)
+    counts[kind] += loads
+    counts[f"mirrored_{'gathered' if kind == 'gathered' else 'loads'}"] += loads * part.mirrored
+    counts["steps"] += steps
+    counts["warps"] += part.warps
+    counts["slots"] += slots
+    counts["value_vectors"] += slots / vector
+    commits = part.threads * shape.height * max(1, shape.span * shape.down // vector)
+    counts["commits"] += part.warps * (1 if part.consecutive and shape.span == 1 else commits)
+    if part.encoding is None:
+        counts["bytes"] += slots * layout.dtype.itemsize
+    else:
+        counts[str(part.encoding)] += slots / vector
+        # A table does not grow with the matrix.
+        counts["bytes"] -= part.fields.arrays["table"].nbytes if "table" in part.fields else 0

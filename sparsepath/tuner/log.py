@@ -75,7 +75,7 @@ class Log:
         """The trials as an Optuna study, in memory or at a URL such as "sqlite:///run.db"."""
         from sparsepath.tuner.study import to_study
 
-        return to_study(self, storage, name)
+        return to_study(self.trials, storage, name)
 
 
 def read_log(path: PathLike) -> Log:

@@ -37,7 +37,7 @@ class Options:
     sampler: Any = None
     """An Optuna sampler, or None for TPE."""
     method: str = "guided"
-    """For comparison, "optuna" or "random" leave out predictions and neighbours."""
+    """For comparison, "optuna" leaves all to the sampler, without predictions or neighbours."""
 
     @classmethod
     def checked(

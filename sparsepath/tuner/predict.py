@@ -1,79 +1,73 @@
-"""The plans that features and estimates favour, before anything is built."""
+"""The plans that features and estimates favour, before anything is built.
+
+The back end offers skeletons, which share out the work, and each strategy offers its own opening
+moves. The estimate picks among them greedily: encodings first, since they decide what padding
+costs, then the best move of each other strategy, then pairs of those.
+"""
 
 import itertools
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Sequence
+
+import scipy.sparse as sp
 
 from sparsepath.graph import Plan
 from sparsepath.kernels.cost import cost_model
-from sparsepath.strategies import (
-    ConstantValues,
-    DenseBlocks,
-    DiagonalSteps,
-    DictionaryValues,
-    NarrowValues,
-    RowRuns,
-    SharedColumns,
-    StepValues,
-    Strategy,
-    SymmetricHalf,
-    WarpLanes,
-)
+from sparsepath.strategies import Device, Move, Stage
+from sparsepath.strategies.base import blamed_on
 from sparsepath.tuner.estimate import Estimator
 from sparsepath.tuner.space import Space
 
-ENCODINGS = (ConstantValues(), StepValues(), DictionaryValues(4), NarrowValues(16))
+LEAST_GAIN = 0.99
+"""A move is combined with others if it alone brings the estimate below this share."""
+SHORTLIST = 1.1
+"""A quick prediction drops a strategy whose first move costs this many times the plan before."""
+QUICK_PAIRS, THOROUGH_PAIRS = 2, 8
 
 
-def predict(space: Space, estimate: Estimator) -> list[Plan]:
-    """Plans that differ in kind, the most promising first."""
-    skeletons = cost_model(space.device).skeletons(space.context)
+def predicted_plan(matrix: sp.csr_array, device: Device) -> Plan:
+    """The device need not be present."""
+    return predict(Estimator(Space(matrix, device)))[0]
+
+
+def predict(estimate: Estimator, thorough: bool = False) -> list[Plan]:
+    """Plans that differ in kind, the most promising first, but those of too many bytes last."""
+    space = estimate.space
 
     def ranked(plans: Iterable[Plan]) -> list[Plan]:
-        return sorted(dict.fromkeys(plans), key=lambda plan: estimate(plan).cost)
+        found = {estimate(plan).plan: estimate(plan) for plan in plans}
+        return sorted(found, key=lambda p: (found[p].bytes > estimate.most_bytes, found[p].cost))
 
-    def extended(plan: Plan, *nodes: Strategy) -> Plan:
-        stages = {node.stage for node in nodes}
-        bands = [(*nodes, *(n for n in path if n.stage not in stages)) for path in plan.bands]
-        return space.nearest(plan.trunk, bands)
+    def cost(plan: Plan, *moves: Move) -> float:
+        return estimate(space.moved(plan, sum(moves, ()))).cost
 
-    def encoded(plan: Plan) -> list[Plan]:
-        return ranked([plan, *(extended(plan, encoding) for encoding in ENCODINGS)])
+    def shortlist(plan: Plan, moves: Sequence[Move]) -> list[Move]:
+        """The best two moves of one strategy, or none if its first is hopeless."""
+        first = estimate(space.moved(plan, moves[0]))
+        limit = math.inf if thorough else SHORTLIST * cost(plan)
+        if moves[0][0].name not in first.plan.names or first.cost > limit:
+            return []
+        return sorted(moves, key=lambda move: cost(plan, move))[:2]
 
-    plain = [encoded(space.nearest(*wish))[0] for wish in skeletons]
-    # The first skeleton is the one that keeps rows in order, as patches need.
-    singles = []
-    for family in _patch_families(space):
-        best = ranked(extended(plain[0], patch) for patch in family)[:2]
-        singles += [
-            (plan, patch)
-            for plan in best
-            for patch in plan.bands[0]
-            if type(patch) is type(family[0])
-        ]
-    singles.sort(key=lambda single: estimate(single[0]).cost)
-    useful = [
-        patch for plan, patch in singles if estimate(plan).cost < 0.99 * estimate(plain[0]).cost
-    ]
-    pairs = (
-        extended(plain[0], first, second)
-        for first, second in itertools.combinations(useful[:5], 2)
-        if first.stage != second.stage
-    )
-    patched = [plan for plan, _ in singles[:5]] + ranked(pairs)[:2]
-    if space.offers(SymmetricHalf):
-        # Each lane keeps an address in y as well, so fewer lanes fit in the registers.
-        half = SymmetricHalf(1024, 2 * space.device.threads)
-        patched += [extended(plan, half, WarpLanes(8)) for plan in ranked([*plain, *patched])[:3]]
-    variants = [encoded(plan) for plan in ranked([*plain, *patched])]
-    return ranked([*(plans[0] for plans in variants), *ranked(variants[0] + variants[-1])[:3]])
+    encodings: list[Move] = [()]
+    structures: list[Sequence[Move]] = []
+    for strategy in space.offered():
+        with blamed_on(strategy):
+            moves = strategy.openings(space.context)
+        if strategy.stage >= Stage.COLUMNS:
+            encodings += moves
+        elif moves:
+            structures.append(moves)
 
-
-def _patch_families(space: Space) -> Iterator[list[Strategy]]:
-    few = DiagonalSteps.choices(space.context)["fill"][0] < 0.25
-    fills = (0.25, 0.5) if few else (0.5, 0.75)
-    spans = (4, 8, 32)
-    yield [DiagonalSteps(rows, fill) for rows in spans for fill in fills]
-    yield [SharedColumns(rows, fill) for rows in spans for fill in fills]
-    squares = [(size, size) for size in (2, 3, 4, 5, 6)]
-    yield [DenseBlocks(*size, fills[1]) for size in (*squares, (2, 4), (3, 4), (4, 1), (2, 8))]
-    yield [RowRuns(2, 1.0), *(RowRuns(length, fill) for length in (4, 8) for fill in fills)]
+    skeletons = [space.nearest(*wish) for wish in cost_model(space.device).skeletons(space.context)]
+    encoding = min(encodings, key=lambda move: cost(skeletons[0], move))
+    base, *others = (space.moved(plan, encoding) for plan in skeletons)
+    singles = [move for moves in structures for move in shortlist(base, moves)]
+    singles.sort(key=lambda move: cost(base, move))
+    useful = [move for move in singles if cost(base, move) < LEAST_GAIN * cost(base)]
+    pairs = (a + b for a, b in itertools.combinations(useful, 2) if a[0].stage != b[0].stage)
+    chosen = [*singles[:5], *itertools.islice(pairs, THOROUGH_PAIRS if thorough else QUICK_PAIRS)]
+    plans = ranked([base, *others, *(space.moved(base, move) for move in chosen)])
+    # Which encoding is best may change with the structure.
+    leading = plans[: 3 if thorough else 1]
+    return ranked([*plans, *(space.moved(plan, move) for plan in leading for move in encodings)])

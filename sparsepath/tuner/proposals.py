@@ -1,69 +1,127 @@
-"""What to try next: predictions and presets, then Optuna's walks and the leaders' neighbours."""
+"""What to try next. Our moves change a leader's path, and Optuna's sampler its arguments."""
 
-import itertools
 import math
 import random
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from sparsepath.graph import Plan, presets
-from sparsepath.strategies import REGISTRY
-from sparsepath.tuner.neighbours import neighbour, with_strategy
-from sparsepath.tuner.options import Options
-from sparsepath.tuner.standings import Standings
-from sparsepath.tuner.study import Walker
+from sparsepath.strategies import Context, Move, Stage, Strategy
+from sparsepath.tuner.predict import predict
+from sparsepath.tuner.ranking import Ranking
+from sparsepath.tuner.space import choices_of, fitted, with_nodes
+from sparsepath.tuner.study import Place, Proposal
 
+OPTUNA_SHARE = 0.5
+"""Of the timed trials. The sampler has the turn whenever it has proposed fewer."""
+FIRST_TRIALS = 4
+"""Opening trials that the sampler learns from before its first turn."""
+OPTUNA_PATIENCE = 30
+"""Refusals in a row after which the sampler passes its turn."""
 PATIENCE = 400
-"""Proposals in a row that were known or pruned, after which the space counts as exhausted."""
+"""Refusals in a row after which the space counts as exhausted."""
+REFUSALS_PER_STEP = 10
+"""After so many refusals in a row, what is near is known, so proposals change one more node."""
 
-Proposal = tuple[Plan, str, float]
-"""A plan, where it came from, and by what factor its estimate may trail the leaders'."""
+MARGIN, MARGIN_PER_REFUSAL = 1.05, 0.01
+"""By what factor an estimate may trail the leaders': about its error, and more after refusals."""
+PREDICTION_MARGIN = 1.25
+PRESET_MARGIN = 20.0
+"""For a log, whose report compares the presets, only ruinous padding rules one out."""
+TRUNK_WEIGHT = 0.3
+"""How often the trunk is changed, as a share of how often the bands are."""
 
 
 class Proposer:
-    def __init__(self, standings: Standings, options: Options) -> None:
-        self._standings, self._space = standings, standings.space
-        self._guided = options.method == "guided"
-        seed = options.seed + 1_000_003 * len(standings.trials)  # A resumed run walks elsewhere.
-        self._rng = random.Random(seed)
-        self._walker = Walker(self._space, seed, options.method == "random", options.sampler)
-        for trial in standings.ranked[:200]:
-            self._walker.tell(trial.plan, standings.believed_seconds(trial.plan))
+    """`method` "optuna" leaves everything to the sampler, for comparison."""
+
+    def __init__(
+        self, ranking: Ranking, seed: int, method: str, first: Sequence[Plan], every_preset: bool
+    ) -> None:
+        self._ranking, self._space = ranking, ranking.estimate.space
+        self._rng, self._guided = random.Random(seed), method == "guided"
+        self._opening = self._open(first, PRESET_MARGIN if every_preset else MARGIN)
+        self._accepted = Counter[str]()
         self._refused = 0
 
-    def plans(self, time_is_up: Callable[[], bool]) -> Iterator[tuple[Plan, str]]:
-        """New plans with their origins. The caller adds each one's trial to the standings."""
-        standings = self._standings
-        opening = self._opening() if self._guided else ()
-        for plan, origin, margin in itertools.chain(opening, iter(self._next, None)):
-            if time_is_up() or self._refused > PATIENCE:
-                return
-            is_new = plan not in standings.trials and self._space.admits(plan)
-            accepted = is_new and not standings.is_hopeless(plan, margin)
-            self._refused = 0 if accepted else self._refused + 1
-            if accepted:
-                yield plan, origin
-            if accepted or origin == "optuna":
-                self._walker.tell(plan, standings.believed_seconds(plan))
+    @property
+    def is_exhausted(self) -> bool:
+        return self._refused > PATIENCE
 
-    def _opening(self) -> Iterator[Proposal]:
-        classics, predicted = presets(self._space.features.dtype), self._standings.predicted()
-        yield from ((plan, "predicted", math.inf) for plan in predicted[:1])
-        yield classics["csr_scalar"], "csr_scalar", math.inf
-        yield from ((plan, "predicted", 1.4) for plan in predicted[1:])
-        # Predictions know nothing of a user's own strategies, so each is tried on the leader.
-        for name, strategy in REGISTRY.items():
-            if not strategy.__module__.startswith("sparsepath."):
-                for leader in self._standings.leaders[:1]:
-                    yield with_strategy(self._space, leader, name, self._rng), "neighbour", math.inf
-        yield from ((plan, name, 20.0) for name, plan in classics.items())
+    def note(self, proposal: Proposal, accepted: bool) -> None:
+        """A proposal is refused if its plan is known, or hopeless by the estimate."""
+        self._accepted[proposal.origin] += accepted
+        self._refused = 0 if accepted else self._refused + 1
 
-    def _next(self) -> Proposal:
-        """Optuna gets every fifth trial, but only two proposals for it, because they are slow."""
-        leaders = self._standings.leaders
-        optunas_turn = len(self._standings.trials) % 5 == 0 and self._refused < 2
-        if optunas_turn or not leaders or not self._guided:
-            return self._walker.ask(), "optuna", 1.5 + self._refused / 20
+    def propose(self) -> Proposal:
+        margin, leaders = MARGIN + MARGIN_PER_REFUSAL * self._refused, self._ranking.leaders
+        anywhere = Proposal(None, "optuna", margin)
+        if not self._guided:
+            return anywhere
+        if not leaders:
+            return next(self._opening, anywhere)
         plan = self._rng.choice(leaders[:1] + leaders)
-        for _ in range(1 + self._refused // 30):  # Go farther afield when all near is known.
-            plan = neighbour(self._space, plan, self._rng)
-        return plan, "neighbour", 1.01 + self._rng.expovariate(20 / (1 + self._refused / 20))
+        changes = 1 + self._refused // REFUSALS_PER_STEP
+        if self._is_optunas_turn() and (free := self._free_nodes(plan, changes)):
+            return Proposal(plan, "optuna", margin, free)
+        if opening := next(self._opening, None):
+            return opening
+        for _ in range(changes):
+            plan = self._neighbour(plan)
+        return Proposal(plan, "neighbour", margin)
+
+    def _is_optunas_turn(self) -> bool:
+        behind = self._accepted["optuna"] < OPTUNA_SHARE * self._accepted.total()
+        started = len(self._ranking.trials) >= FIRST_TRIALS
+        return behind and started and self._refused < OPTUNA_PATIENCE
+
+    def _open(self, first: Sequence[Plan], preset_margin: float) -> Iterator[Proposal]:
+        """The predictions, the strategies that no estimate can judge, and the classic formats."""
+        space, classics = self._space, presets(self._space.features.dtype)
+        yield from (Proposal(plan, "predicted", math.inf) for plan in first)
+        best, *others = predict(self._ranking.estimate, thorough=True)
+        yield Proposal(best, "predicted", math.inf)
+        yield Proposal(classics["csr_scalar"], "csr_scalar", math.inf)
+        for strategy in space.offered():
+            if strategy.sample_misjudges or not strategy.is_built_in():
+                move = next(iter(strategy.openings(space.context)), None)
+                plan = space.moved(best, move or (fitted(strategy, space.context),))
+                yield Proposal(plan, "neighbour", math.inf)
+        yield from (Proposal(plan, "predicted", PREDICTION_MARGIN) for plan in others)
+        yield from (Proposal(plan, name, preset_margin) for name, plan in classics.items())
+
+    def _free_nodes(self, plan: Plan, changes: int) -> frozenset[Place]:
+        """A node or two that have a choice. Changing all at once nearly always spoils a leader."""
+        places = [
+            (at, node)
+            for at, path, context in self._space.paths(plan)
+            for node in path
+            if context.lengths.rows and _combinations(type(node), context) > 1
+        ]
+        count = changes + self._rng.randrange(2)
+        return frozenset(self._rng.sample(places, min(count, len(places))))
+
+    def _neighbour(self, plan: Plan) -> Plan:
+        """The plan with one node of one path dropped, added, or put in the place of another."""
+        places, paths, contexts = zip(*self._space.paths(plan), strict=True)
+        weights = [TRUNK_WEIGHT * contexts[0].lengths.nnz + 1]
+        weights += [context.lengths.nnz + 1 for context in contexts[1:]]
+        (at,) = self._rng.choices(range(len(paths)), weights)
+        offered = self._space.offered(contexts[at])
+        in_path = [n for n in offered if (n.stage <= Stage.COMPRESS) == (places[at] is None)]
+        strategy = self._rng.choice(in_path)
+        path = tuple(node for node in paths[at] if node.name != strategy.name)
+        if len(path) == len(paths[at]):
+            path = with_nodes(path, self._any_move(strategy, contexts[at]))
+        trunk, *bands = [path if other == at else old for other, old in enumerate(paths)]
+        return self._space.nearest(trunk, bands)
+
+    def _any_move(self, strategy: type[Strategy], context: Context) -> Move:
+        if openings := strategy.openings(context):
+            return self._rng.choice(openings)
+        choices = choices_of(strategy, context).items()
+        return (strategy(**{name: self._rng.choice(options) for name, options in choices}),)
+
+
+def _combinations(strategy: type[Strategy], context: Context) -> int:
+    return math.prod(map(len, choices_of(strategy, context).values()))

@@ -1,29 +1,44 @@
-"""The search: propose, prune, build, check and time, then let the best meet in a final."""
+"""The search: ask, prune, build, check, time beside the leader, and tell. Then a final."""
 
+import functools
 import math
-import time
-from collections.abc import Callable
+import statistics
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-import scipy.sparse as sp
+import optuna
 
-from sparsepath.graph import Plan, presets
+from sparsepath.graph import Plan
 from sparsepath.kernels.backend import Backend
 from sparsepath.layout.lowering import TooLargeError
-from sparsepath.strategies import MisfitError, SymmetricHalf
-from sparsepath.tuner.bench import Bench, Candidate, phase_clock, take_turns, turn_seconds
+from sparsepath.strategies import MisfitError
+from sparsepath.system.threads import Task
+from sparsepath.tuner.bench import FINAL_ROUNDS, Bench, Candidate, TimerMaker, phase
 from sparsepath.tuner.estimate import Estimator
+from sparsepath.tuner.interrupts import raise_if_interrupted
 from sparsepath.tuner.log import LogWriter
 from sparsepath.tuner.options import Options
+from sparsepath.tuner.predict import predict
+from sparsepath.tuner.proposals import Proposer
+from sparsepath.tuner.ranking import Ranking
 from sparsepath.tuner.records import Result, Trial
-from sparsepath.tuner.sampling import sample_rows
+from sparsepath.tuner.sampling import screening_sample
 from sparsepath.tuner.space import Space
-from sparsepath.tuner.standings import Standings
+from sparsepath.tuner.stopwatch import Stopwatch, beside, turn_seconds
+from sparsepath.tuner.study import ROUNDS, Proposal, Study
 from sparsepath.tuner.verify import WrongResultError
 
 FINALISTS = 6
-FINAL_ROUNDS = 6
-FINAL_BYTES = 2**27
-"""Finalists meet in groups whose layouts fit in this, and at least in pairs."""
+FINAL_SHARE = 0.25
+"""The most of a budget that is set aside for the final, unless one build takes longer."""
+KEPT_BYTES = 2**27
+"""Of partitions that trials share, and again of the finalists that meet at one time."""
+BATCH_BYTES = 2**31
+"""Of the layouts that are built at one time."""
+MOST_SLOTS_A_NONZERO = 8
+"""An estimate's sample may have missed the one row that pads a plan beyond all reason."""
+REMEMBERED_TRIALS = 100
+"""The best of a resumed log, which the sampler is told."""
 
 FAILURES = {
     TooLargeError: "too_large",
@@ -33,150 +48,200 @@ FAILURES = {
 }
 
 
+class Job(NamedTuple):
+    ticket: optuna.Trial
+    plan: Plan
+    origin: str
+    phases: dict[str, float]
+
+
 class Search:
+    """`clock` gives the seconds of the budget that are spent. `first` is tried before all else."""
+
     def __init__(
         self,
-        matrix: sp.csr_array,
+        space: Space,
         backend: Backend,
         options: Options,
-        log: LogWriter,
+        clock: Callable[[], float],
+        log: LogWriter | None = None,
         progress: Callable[[Trial], None] | None = None,
+        first: Sequence[Plan] = (),
+        timer: TimerMaker | None = None,
     ) -> None:
-        self._started = time.perf_counter()
-        self._deadline = self._started + (math.inf if options.budget is None else options.budget)
-        self._matrix, self._backend, self._options = matrix, backend, options
-        self._log, self._progress = log, progress
-        self._space = Space(matrix, backend.device, options.require, options.exclude)
-        self._standings = Standings(self._space, Estimator(matrix, backend.device), log.earlier)
+        self._space, self._options, self._clock = space, options, clock
+        self._log, self._progress = log or LogWriter(), progress
+        self._budget = math.inf if options.budget is None else options.budget
+        self.ranking = Ranking(Estimator(space, options.vectors), self._log.earlier)
+        seed = options.seed + 1_000_003 * len(self.ranking.trials)  # A resumed run goes elsewhere.
+        self._proposer = Proposer(self.ranking, seed, options.method, first, log is not None)
+        self._study = Study(space, seed, options.sampler)
+        for plan in self.ranking.ranked[:REMEMBERED_TRIALS]:
+            ticket, _ = self._study.ask(Proposal(plan, "", math.inf))
+            self._study.tell(ticket, self.ranking.seconds(plan), pruned=False)
+
+        sample, settings = screening_sample(space), (backend, options.seed, options.vectors, timer)
+        self._bench = Bench(sample, *settings, KEPT_BYTES)
+        is_whole = sample is space.matrix
+        self._whole = self._bench if is_whole else Bench(space.matrix, *settings, KEPT_BYTES)
+        self._share = max(sample.nnz, 1) / max(space.matrix.nnz, 1)
+        fitting = int(BATCH_BYTES / (self._share * space.features.csr_bytes))
+        self._builders = max(1, min(getattr(backend, "builders", 1), fitting))
+        self._leader: tuple[Candidate, Stopwatch] | None = None
+        self._latest: tuple[Candidate, Stopwatch] | None = None
         self._tried = 0
         self._failure: Exception = RuntimeError("every candidate has failed before")
 
-    def run(self) -> tuple[Candidate, Result]:
-        bench = self._screen() if self._options.searches else None
-        finalists = self._finalists(whole=bench is not None) or self._standings.predicted()
-        bench = bench or Bench(self._matrix, self._backend, self._options.seed)
-        candidate, result = self._final(bench, finalists)
-        self._log.write(result)
-        return candidate, result
-
-    def _screen(self) -> Bench | None:
-        """Try candidates until time is up. Returns the bench if it holds the whole matrix."""
-        from sparsepath.tuner.proposals import Proposer
-
-        # At four bytes a nonzero the sample still exceeds the cache: what wins there may lose here.
-        enough = self._backend.device.last_cache_bytes // 4
-        sample = sample_rows(self._matrix, enough, runs=16, align=4096)
-        if sample is not self._matrix and self._space.offers(SymmetricHalf):
-            sample = self._matrix[: sample.shape[0]]  # Only leading rows keep their numbers.
-        bench = Bench(sample, self._backend, self._options.seed)
-        for plan, origin in Proposer(self._standings, self._options).plans(self._time_is_up):
-            with self._log.attempting(plan):
-                trial = self._try(bench, plan, origin)
-            self._log.write(trial)
-            self._standings.add(trial)
+    def step(self) -> None:
+        """One trial or, where the back end builds in threads, a batch of them."""
+        jobs = self._ask()
+        builds: list[Callable[[], Candidate]] = [functools.partial(self._build, j) for j in jobs]
+        if len(jobs) > 1:  # All are built before any is timed, so that no builder delays a launch.
+            tasks = [Task(build) for build in builds]
+            builds = [task.result for task in tasks]
+            for task in tasks:
+                task.wait()
+        for job, build in zip(jobs, builds, strict=True):
+            leader = self._leaders_stopwatch()
+            try:
+                with self._log.attempting(job.plan):
+                    trial, pruned = self._measure(job, build(), leader)
+            except Exception as error:  # A user's strategy may raise anything.
+                trial, pruned = self._failed(job.plan, job.origin, error), False
+            self._study.tell(job.ticket, trial.seconds, pruned)
+            self._record(trial)
             self._tried += 1
             if self._progress:
                 self._progress(trial)
-            if self._tried == self._options.trials:
-                break
-        return bench if sample is self._matrix else None
 
-    def _time_is_up(self) -> bool:
-        """The final is part of the budget, so its time is set aside."""
-        best = self._standings.ranked[:1]
-        final = sum(
-            FINALISTS * (trial.phases["layout"] + trial.phases["check"]) / trial.share
-            + (FINALISTS + 3) * FINAL_ROUNDS * turn_seconds(trial.seconds or 0)
-            for trial in best
-        )
-        reserve = min(final, (self._options.budget or 0) / 4)
-        return time.perf_counter() + reserve > self._deadline and bool(self._standings.trials)
+    def _ask(self) -> list[Job]:
+        """New plans from the study. One that is known or hopeless is pruned, with no time told."""
+        room = min(self._builders, (self._options.trials or math.inf) - self._tried)
+        jobs: list[Job] = []
+        while len(jobs) < (room if self.ranking.ranked else 1) and not self.is_over():
+            raise_if_interrupted()
+            proposal = self._proposer.propose()
+            ticket, plan = self._study.ask(proposal)
+            if plan not in self.ranking.trials and proposal.origin in ("optuna", "neighbour"):
+                plan = self.ranking.estimate(plan).plan
+            known = plan in self.ranking.trials or any(plan == job.plan for job in jobs)
+            is_new = not known and self._space.admits(plan)
+            accepted = is_new and not self.ranking.is_hopeless(plan, proposal.margin)
+            self._proposer.note(proposal, accepted)
+            if accepted:
+                jobs.append(Job(ticket, plan, proposal.origin, {}))
+            else:
+                self._study.tell(ticket, None, pruned=True)
+        return jobs
 
-    def _try(self, bench: Bench, plan: Plan, origin: str) -> Trial:
-        phases: dict[str, float] = {}
-        share = max(bench.matrix.nnz, 1) / max(self._matrix.nnz, 1)
-        # An estimate's sample may have missed the one row that pads a plan beyond all reason.
-        most_slots = 8 * bench.matrix.nnz + 2**16 if self._standings.is_fair_leading else math.inf
-        try:
-            candidate = bench.build(plan, phases, most_slots)
-        except Exception as error:  # A user's strategy may raise anything.
-            return self._failed(plan, origin, error)
-        lap = phase_clock(phases)
-        stopwatch = bench.stopwatch(candidate)
-        stopwatch.warm_up()
-        best = share * self._standings.best_seconds
-        for count, margin in ((3, 1.3), (4, 1.08), (8, 0.0)):  # Clear losers stop early.
-            stopwatch.sample(count)
-            if min(stopwatch.samples) > margin * best:
-                break
-        lap("time")
+    def _build(self, job: Job) -> Candidate:
+        most_slots = MOST_SLOTS_A_NONZERO * self._bench.matrix.nnz + 2**16
+        limit = most_slots if self.ranking.is_fair_leading else math.inf
+        return self._bench.build(job.plan, job.phases, limit)
+
+    def _measure(
+        self, job: Job, candidate: Candidate, leader: Stopwatch | None
+    ) -> tuple[Trial, bool]:
+        """The trial, and whether it was pruned. Its time is the leader's, times their ratio."""
+        with phase(job.phases, "check"):
+            self._bench.check(candidate)
+        with phase(job.phases, "time"):
+            watch, pruned = self._bench.stopwatch(candidate), False
+            if leader is None:
+                samples = [watch.turn() / self._share]
+            else:
+                for number, ratios in beside(watch, leader, ROUNDS):
+                    job.ticket.report(statistics.median(ratios), number)
+                    if pruned := job.ticket.should_prune():
+                        break
+                samples = [ratio * self.ranking.seconds(self.ranking.ranked[0]) for ratio in ratios]
+        self._latest = candidate, watch
         return Trial(
-            plan=plan,
+            plan=job.plan,
             status="ok",
-            seconds=stopwatch.seconds / share,
-            samples=[sample / share for sample in stopwatch.samples],
-            phases=phases,
-            origin=origin,
-            elapsed=time.perf_counter() - self._started,
-            bytes_per_nonzero=candidate.resident.layout.nbytes / max(bench.matrix.nnz, 1),
-            share=share,
-        )
+            seconds=statistics.median(samples),
+            samples=samples,
+            phases=job.phases,
+            origin=job.origin,
+            elapsed=self._clock(),
+            bytes_per_nonzero=candidate.resident.layout.nbytes / max(self._bench.matrix.nnz, 1),
+            share=self._share,
+        ), pruned
+
+    def _record(self, trial: Trial) -> None:
+        raise_if_interrupted()  # Before an error that Ctrl-C caused is held against a plan.
+        self._log.write(trial)
+        self.ranking.add(trial)
+        if self._latest and self._latest[0].plan == self.ranking.ranked[0]:
+            self._leader = self._latest
+        if self._leader and [self._leader[0].plan] != self.ranking.ranked[:1]:
+            self._leader = None
+        self._latest = None
+
+    def _leaders_stopwatch(self) -> Stopwatch | None:
+        """The leader of a resumed log has to be built first."""
+        while self._leader is None and self.ranking.ranked:
+            if candidate := self._checked(self._bench, self.ranking.ranked[0]):
+                self._leader = candidate, self._bench.stopwatch(candidate)
+        return self._leader[1] if self._leader else None
+
+    def _checked(self, bench: Bench, plan: Plan) -> Candidate | None:
+        """A plan that has passed before, built again. If it now fails, it leaves the ranking."""
+        if self._leader and bench is self._bench and plan == self._leader[0].plan:
+            return self._leader[0]
+        try:
+            with self._log.attempting(plan):
+                bench.check(candidate := bench.build(plan))
+        except Exception as error:
+            self._record(self._failed(plan, "final", error))
+            return None
+        return candidate
 
     def _failed(self, plan: Plan, origin: str, error: Exception) -> Trial:
         self._failure = error.with_traceback(None)  # Its frames would keep a layout alive.
         status = next((name for kind, name in FAILURES.items() if isinstance(error, kind)), "error")
-        elapsed = time.perf_counter() - self._started
-        return Trial(plan, status, origin=origin, elapsed=elapsed, error=str(error) or repr(error))
+        message = str(error) or repr(error)
+        return Trial(plan, status, origin=origin, elapsed=self._clock(), error=message)
 
-    def _finalists(self, whole: bool) -> list[Plan]:
-        """The fastest. Plain CSR is among them unless it has lost on a sample of a large matrix.
+    def is_over(self) -> bool:
+        """The final is part of the budget, so its time is set aside."""
+        if self._tried == self._options.trials or self._proposer.is_exhausted:
+            return True
+        final = min(self.final_seconds(FINALISTS), FINAL_SHARE * self._budget)
+        reserve = max(final, self.final_seconds(1))
+        return self._clock() + reserve > self._budget and self._tried + len(self.ranking.ranked) > 0
 
-        A sample misjudges half storage, so the best plans with and without it both go on.
-        """
-        ranked = self._standings.eligible
-        kinds = {SymmetricHalf.name in plan.names: plan for plan in reversed(ranked)}
-        csr = [plan for plan in ranked if whole and plan == presets(plan.dtype)["csr_scalar"]]
-        return list(dict.fromkeys([*ranked[:1], *kinds.values(), *csr, *ranked]))[:FINALISTS]
+    def final_seconds(self, finalists: int) -> float:
+        """About how long a final takes, judged by the leader's trial."""
+        if not self.ranking.ranked:
+            return 0.0
+        trial = self.ranking.trials[self.ranking.ranked[0]]
+        build = sum(trial.phases.get(name, 0.0) for name in ("layout", "check")) / trial.share
+        builds = finalists - (self._whole is self._bench)
+        return builds * build + (finalists + 2) * FINAL_ROUNDS * turn_seconds(trial.seconds or 0.0)
 
-    def _final(self, bench: Bench, finalists: list[Plan]) -> tuple[Candidate, Result]:
-        searched = self._options.searches
-        room = max(2, FINAL_BYTES // (2 * self._space.features.csr_bytes)) if searched else 1
+    def final(self, rivals: Sequence[Plan] = ()) -> Candidate:
+        """The fastest on the whole matrix: of `rivals`, or of as many finalists as time allows."""
+        finalists = [*rivals, *self.ranking.finalists()][: len(rivals) or FINALISTS]
+        room = max(2, KEPT_BYTES // (2 * self._space.features.csr_bytes))
         group: list[Candidate] = []
-        turn = 0.0
-        for plan in finalists:
-            started = time.perf_counter()
-            if group and (not searched or started + turn > self._deadline):
+        last_build = 0.0
+        for plan in finalists or predict(self.ranking.estimate):
+            started = self._clock()
+            late = started + last_build > self._budget or not finalists
+            if group and late and not rivals:
                 break
             if len(group) == room:
-                group = [self._meet(bench, group, FINAL_ROUNDS // 2)[0]]
-            try:
-                with self._log.attempting(plan):
-                    group.append(bench.build(plan))
-            except Exception as error:
-                self._log.write(self._failed(plan, "final", error))
-            turn = time.perf_counter() - started
+                group = [self._whole.fastest(group, self._is_late)]
+            group += filter(None, [self._checked(self._whole, plan)])
+            last_build = self._clock() - started
         if not group:
             raise self._failure
-        winner, seconds, baseline = self._meet(bench, group, FINAL_ROUNDS, with_baseline=True)
-        features = self._space.features
-        return winner, Result(
-            plan=winner.resident.layout.plan,
-            seconds=seconds,
-            baseline=self._backend.baseline_name,
-            baseline_seconds=baseline,
-            gflops=features.flops / seconds / 1e9,
-            bytes_per_nonzero=winner.resident.layout.nbytes / max(features.nnz, 1),
-            trials=self._tried,
-            search_seconds=time.perf_counter() - self._started,
-            source="search" if self._standings.ranked else "prediction",
-        )
+        return self._whole.fastest(group, self._is_late)
 
-    def _meet(
-        self, bench: Bench, group: list[Candidate], rounds: int, with_baseline: bool = False
-    ) -> tuple[Candidate, float, float]:
-        """The fastest of the group, its seconds, and the last stopwatch's."""
-        watches = [bench.stopwatch(candidate) for candidate in group]
-        watches += [bench.baseline_stopwatch()] if with_baseline else []
-        take_turns(watches, rounds, self._deadline)
-        fastest = min(range(len(group)), key=lambda at: watches[at].seconds)
-        return group[fastest], watches[fastest].seconds, watches[-1].seconds
+    def result(self, winner: Candidate, spent: Callable[[], float]) -> Result:
+        source = "search" if self.ranking.ranked else "prediction"
+        return self._whole.result(winner, source, self._tried, spent, self._is_late)
+
+    def _is_late(self) -> bool:
+        return self._clock() > self._budget

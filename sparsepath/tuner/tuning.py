@@ -1,25 +1,35 @@
-"""One call's way to a kernel: the cache if it may be used, else a search."""
+"""One call's way to a kernel: the cache if it may be used, else a prediction or a search."""
 
 import contextlib
-import importlib
+import functools
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import scipy.sparse as sp
 
+from sparsepath.graph import Plan
 from sparsepath.kernels.backend import Backend
-from sparsepath.layout.lowering import lower
-from sparsepath.layout.partitioner import Partitioner
 from sparsepath.layout.parts import Variant
-from sparsepath.strategies import MisfitError
-from sparsepath.tuner.bench import Candidate
+from sparsepath.tuner.bench import Bench, Candidate, build_candidate
 from sparsepath.tuner.cache import CacheEntry
+from sparsepath.tuner.estimate import Estimator
+from sparsepath.tuner.interrupts import raise_if_interrupted, remembering_interrupts
 from sparsepath.tuner.log import LogWriter
 from sparsepath.tuner.options import Options
+from sparsepath.tuner.predict import predict
 from sparsepath.tuner.records import Result, Trial
-from sparsepath.tuner.search import Search
+from sparsepath.tuner.space import Space
 from sparsepath.tuner.warmup import warm_up
+
+Found = tuple[Candidate, Result | Callable[[], Result]]
+"""The kernel for one vector, and its result or a call that measures it."""
+
+SWITCHING_GAIN = 0.97
+"""A search in slices challenges the running plan with one that takes this share of its time."""
+IMPORT_SECONDS = 0.4
+"""About what importing Optuna takes."""
 
 
 def find_kernel(
@@ -29,28 +39,158 @@ def find_kernel(
     log: LogWriter | None = None,
     cache: bool = False,
     progress: Callable[[Trial], None] | None = None,
-) -> tuple[Candidate, Result]:
-    started = time.perf_counter()
-    budget = options.budget or 0.0
-    entry = (
-        CacheEntry(matrix, backend.device, options) if cache and options.trials is None else None
-    )
-    cached = entry.load(budget) if entry else None
-    if cached is not None and log is None:
-        with contextlib.suppress(MisfitError, MemoryError):
-            resident = backend.load(lower(cached.plan, Partitioner(matrix, backend.device)))
-            candidate = Candidate(resident, resident.compile(Variant(matrix.dtype)))
-            spent = time.perf_counter() - started
-            return candidate, replace(cached, trials=0, search_seconds=spent, source="cache")
-        cached = None
-    if options.searches:
-        importlib.import_module("sparsepath.tuner.proposals")
-        warm_up(matrix.dtype, backend.device)
-    candidate, result = Search(matrix, backend, options, log or LogWriter(), progress).run()
+    started: float | None = None,
+) -> Found:
+    """`started` is when the user's call began, by `time.perf_counter`."""
+    origin = time.perf_counter() if started is None else started
+
+    def spent() -> float:
+        return time.perf_counter() - origin
+
+    with remembering_interrupts():
+        unbudgeted = _load_search(matrix, backend) if options.searches and not cache else 0.0
+        space = Space(matrix, backend.device, options.require, options.exclude)
+        entry = CacheEntry(space, options) if cache and options.trials is None else None
+        cached = entry.load(options.budget or 0.0) if entry else None
+        if cached and log is None:
+            with contextlib.suppress(Exception):  # New values may not fit. That costs a search.
+                candidate = build_candidate(matrix, backend, cached.plan)
+                return candidate, replace(cached, trials=0, search_seconds=spent(), source="cache")
+            raise_if_interrupted()
+            cached = None
+        if not options.searches and not (log and log.earlier):
+            candidate, measure = _predicted(space, backend, options, spent)
+            if log is None:
+                return candidate, measure
+            log.write(result := measure())
+            return candidate, result
+
+        unbudgeted += _load_search(matrix, backend)
+        from sparsepath.tuner.search import Search
+
+        search = Search(space, backend, options, lambda: spent() - unbudgeted, log, progress)
+        while not search.is_over():
+            search.step()
+        winner = search.final()
+        candidate, result = _for_one_vector(winner, options), search.result(winner, spent)
+    if log:
+        log.write(result)
     if entry and options.searches and cached is None:
-        entry.store(budget, result)
+        entry.store(options.budget or 0.0, result)
     return candidate, result
 
 
-def predicted(matrix: sp.csr_array, backend: Backend) -> tuple[Candidate, Result]:
+def predicted(matrix: sp.csr_array, backend: Backend) -> Found:
     return find_kernel(matrix, backend, Options(budget=0))
+
+
+def _load_search(matrix: sp.csr_array, backend: Backend) -> float:
+    """The seconds of imports and first compilations, which a budget does not count."""
+    started = time.perf_counter()
+    import sparsepath.tuner.search  # noqa: F401
+
+    warm_up(matrix.dtype, backend.device)
+    return time.perf_counter() - started
+
+
+def _predicted(
+    space: Space, backend: Backend, options: Options, spent: Callable[[], float]
+) -> tuple[Candidate, Callable[[], Result]]:
+    """The first of the predicted plans that can be built."""
+    *plans, last = predict(Estimator(space, options.vectors))
+    for plan in plans:
+        with contextlib.suppress(Exception):  # A user's strategy may raise anything.
+            candidate = build_candidate(space.matrix, backend, plan)
+            break
+        raise_if_interrupted()
+    else:
+        candidate = build_candidate(space.matrix, backend, last)
+    return candidate, functools.partial(
+        _measure, space.matrix, backend, options, candidate, spent()
+    )
+
+
+def _measure(
+    matrix: sp.csr_array, backend: Backend, options: Options, candidate: Candidate, cost: float
+) -> Result:
+    bench = Bench(matrix, backend, options.seed, options.vectors)
+    timed = Candidate(candidate.resident, candidate.resident.compile(bench.variant))
+    return bench.result(timed, "prediction", 0, lambda: cost)
+
+
+def _for_one_vector(winner: Candidate, options: Options) -> Candidate:
+    if options.vectors == 1:
+        return winner
+    return replace(winner, run=winner.resident.compile(Variant(winner.resident.layout.dtype)))
+
+
+class SlicedSearch:
+    """A search that runs a little at a time, beside a plan that is in use. It is not thread-safe.
+
+    It may be dropped at any moment. Each winner goes to the plan cache as it is found.
+    """
+
+    def __init__(
+        self, matrix: sp.csr_array, backend: Backend, options: Options, running: Plan
+    ) -> None:
+        self.done = False
+        self.step_seconds = IMPORT_SECONDS
+        """About how long the next step will take."""
+        self._spent, self._resumed = 0.0, 0.0
+        self._winner: Candidate | None = None
+        self._steps = self._run(matrix, backend, options, running)
+
+    def advance(self, seconds: float) -> Candidate | None:
+        """Takes one step, and more while they fit. Returns a plan that has beaten the running one,
+        which counts as running from then on."""
+        self._resumed, self._winner, stop = time.perf_counter(), None, self._spent + seconds
+        with remembering_interrupts():
+            while not self.done:
+                started = self._clock()
+                forecast = next(self._steps, math.inf)
+                self.done, self.step_seconds = (
+                    forecast == math.inf,
+                    forecast or self._clock() - started,
+                )
+                if self._winner or self._clock() + self.step_seconds > stop:
+                    break
+        self._spent = self._clock()
+        return self._winner
+
+    def _clock(self) -> float:
+        return self._spent + time.perf_counter() - self._resumed
+
+    def _run(
+        self, matrix: sp.csr_array, backend: Backend, options: Options, running: Plan
+    ) -> Iterator[float | None]:
+        """Yields the seconds of the next step, or None if it is like the last."""
+        space, budget = (
+            Space(matrix, backend.device, options.require, options.exclude),
+            options.budget or 0.0,
+        )
+        entry = CacheEntry(space, options)
+        if entry.load(budget):
+            return
+        unbudgeted = _load_search(matrix, backend)
+        from sparsepath.tuner.search import Search
+
+        search = Search(
+            space, backend, options, lambda: self._clock() - unbudgeted, first=[running]
+        )
+        ranking, challengers, over = search.ranking, {running}, False
+        yield self._clock() - unbudgeted or None
+        while not over:
+            search.step()
+            over, (leader, *_) = search.is_over(), ranking.ranked or [running]
+            is_ahead = ranking.seconds(leader) < SWITCHING_GAIN * ranking.seconds(running)
+            if over or (is_ahead and leader not in challengers):
+                yield search.final_seconds(2)
+                challengers.add(leader)
+                winner = search.final(list(dict.fromkeys([running, leader])))
+                if over or winner.plan != running:
+                    searched = budget if over else self._clock() - unbudgeted
+                    entry.store(searched, search.result(winner, self._clock))
+                if winner.plan != running:
+                    self._winner, running = _for_one_vector(winner, options), winner.plan
+            if not over:
+                yield None

@@ -8,6 +8,7 @@ import sparsepath
 from sparsepath.kernels.cpu.host import host_device
 from sparsepath.tuner.cache import CacheEntry
 from sparsepath.tuner.options import Options
+from sparsepath.tuner.space import Space
 from tests.cases import assert_product, random_matrix
 
 BUDGET = 0.05
@@ -34,6 +35,9 @@ def test_a_hit_skips_the_search_also_with_new_values_or_a_smaller_budget(device)
         {"matrix": random_matrix(seed=1)},
         {"dtype": "float32"},
         {"threads": 5},
+        {"vectors": 2},
+        {"tolerance": 1e-300},
+        {"matrix": random_matrix() != 0},
         {"require": ["sort_rows"]},
         {"exclude": ["sort_rows"]},
         {"trials": 2},
@@ -77,7 +81,7 @@ def test_a_cache_that_cannot_be_written_costs_a_search(cache_folder):
 
 def test_readers_never_see_half_an_entry(cache_folder):
     result = sparsepath.tune(random_matrix(), budget=BUDGET).result
-    entry = CacheEntry(random_matrix(), host_device(), Options())
+    entry = CacheEntry(Space(random_matrix(), host_device()), Options())
 
     def write_and_read(budget):
         entry.store(budget, result)

@@ -127,7 +127,7 @@ def test_a_log_becomes_an_optuna_study(log):
     records.to_study(storage, "run")
     study = optuna.load_study(study_name="run", storage=storage)
     assert [trial.value for trial in study.trials] == [trial.seconds for trial in records.trials]
-    assert study.trials[1].params["thread"] == "thread_row"
+    assert study.trials[1].params["band0/thread"] == "thread_row"
 
 
 def test_files_of_format_version_1_still_open(log):

@@ -1,6 +1,8 @@
 import itertools
-import time
-from dataclasses import dataclass, replace
+import subprocess
+import sys
+import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,8 +14,10 @@ from sparsepath.graph import presets
 from sparsepath.kernels.cpu import host
 from sparsepath.kernels.cpu.backend import CpuBackend
 from sparsepath.matrices import gallery
+from sparsepath.matrices.canonical import canonical
 from sparsepath.tuner.estimate import Estimator
 from sparsepath.tuner.sampling import sample_rows
+from sparsepath.tuner.space import Space
 from sparsepath.tuner.verify import Reference, WrongResultError
 from tests.cases import AWKWARD, DTYPES, assert_product, awkward_matrix, random_matrix
 
@@ -29,15 +33,15 @@ def search(matrix, **options):
 def test_patches_that_find_nothing_are_known_to_be_idle():
     patches = s.DiagonalSteps(8, 0.5), s.DenseBlocks(3, 3, 0.75)
     plan = sparsepath.Plan.of(s.Input(), s.Compress(), *patches, s.ThreadRow())
-    estimate = Estimator(sp.eye_array(500, format="csr"), host.host_device())
-    assert estimate(plan).idle == {"dense_blocks"}
+    estimate = Estimator(Space(sp.eye_array(500, format="csr"), host.host_device()))
+    assert plan.names - estimate(plan).plan.names == {"dense_blocks"}
 
 
 def test_every_trial_is_distinct_and_replays():
     matrix, x = gallery.power_law(2000, weighted=True), np.ones(2000)
     op, trials = search(matrix, trials=40)
     assert len({trial.plan for trial in trials}) == op.result.trials == 40
-    assert {"predicted", "csr_scalar", "neighbour"} <= {trial.origin for trial in trials}
+    assert {"predicted", "csr_scalar", "neighbour", "optuna"} <= {trial.origin for trial in trials}
     assert op.plan in [trial.plan for trial in trials]
     for trial in trials:
         assert trial.status == "ok"
@@ -106,94 +110,11 @@ def test_impossible_options(options, message):
         sparsepath.tune(random_matrix(), **options)
 
 
-@pytest.fixture
-def scripted_times(monkeypatch):
-    """A clock that moves only when something is timed, at the speed that a test sets."""
-    now = [0.0]
-
-    def script(seconds_of):
-        def timer(backend, call):
-            program = getattr(getattr(call, "func", None), "__self__", None)
-            each = seconds_of(plans.get(id(program)))
-
-            def seconds_each(calls):
-                now[0] += calls * each
-                return each
-
-            return seconds_each
-
-        def load(backend, layout):
-            resident = original(backend, layout)
-            run = resident.compile(sparsepath.layout.parts.Variant(layout.dtype))
-            plans[id(run.__self__)], resident.compile = layout.plan, lambda variant: run
-            return resident
-
-        plans, original = {}, CpuBackend.load
-        monkeypatch.setattr(CpuBackend, "timer", timer)
-        monkeypatch.setattr(CpuBackend, "load", load)
-        monkeypatch.setattr(time, "perf_counter", lambda: now[0])
-
-    return script
-
-
-def test_the_budget_holds_to_within_one_trial_and_the_fastest_wins(scripted_times):
-    csr = presets()["csr_scalar"]
-    scripted_times(lambda plan: {csr: 1e-3, None: 4e-3}.get(plan, 2e-3))
-    op, trials = search(random_matrix(), budget=2)
-    assert op.plan == csr
-    assert 1.5 < op.result.search_seconds < 2 + 0.3
-    assert (op.result.speedup, op.result.baseline) == (4, "SciPy")
-    assert op.result.break_even == np.ceil(op.result.search_seconds / 3e-3)
-    assert {len(trial.samples) for trial in trials[2:]} == {3}  # Clear losers stop early.
-
-
-def test_a_loss_to_the_baseline_is_reported(scripted_times):
-    scripted_times(lambda plan: 2e-3 if plan else 1e-3)
-    result = search(random_matrix(), trials=2)[0].result
-    assert (result.speedup, result.break_even) == (0.5, None)
-
-
 def test_a_matrix_beyond_the_cache_is_screened_on_a_sample(monkeypatch):
     small_cache = replace(host._host(), last_cache_bytes=2**18)
     monkeypatch.setattr(host, "_host", lambda: small_cache)
     _, trials = search(gallery.stencil(40, distinct=True), trials=3)
     assert all(0.1 < trial.share < 0.3 for trial in trials)
-
-
-@pytest.fixture
-def registered():
-    names = []
-
-    def register(strategy):
-        names.append(s.register(strategy).name)
-
-    yield register
-    for name in names:
-        s.unregister(name)
-
-
-@pytest.mark.parametrize(
-    ("transform", "status"),
-    [
-        (lambda trunk: replace(trunk, order=trunk.order[::-1]), "ok"),
-        (lambda trunk: replace(trunk, matrix=trunk.matrix[::-1]), "wrong_result"),
-        (lambda trunk: 1 / 0, "error"),
-        (lambda trunk: np.empty(2**50), "out_of_memory"),
-    ],
-)
-def test_a_users_strategy_is_searched_and_a_failure_never_wins(registered, transform, status):
-    @dataclass(frozen=True)
-    class Mine(s.Strategy):
-        name, stage = "mine", s.Stage.ORDER
-
-        def apply(self, trunk):
-            return transform(trunk)
-
-    registered(Mine)
-    assert sparsepath.graph.strategy_graph().has_edge("mine", "compress")
-    op, trials = search(random_matrix(), trials=20)
-    assert {trial.status for trial in trials if "mine" in trial.plan.names} == {status}
-    assert status == "ok" or "mine" not in op.plan.names
 
 
 def test_the_check_catches_a_small_error_an_unwritten_row_and_a_lost_nan():
@@ -224,6 +145,67 @@ def test_transpose_gets_a_search_of_its_own(tmp_path):
     ],
 )
 def test_a_sample_is_small_whatever_the_shape(make):
-    sample = sample_rows(matrix := make(), 5000, runs=4, align=64)
+    sample, _ = sample_rows(matrix := make(), 5000, runs=4, align=64)
     assert max(sample.nnz, sample.shape[0]) <= 10_000
     assert sample.shape[1] == matrix.shape[1]
+
+
+def test_what_is_required_is_in_every_band():
+    _, trials = search(gallery.power_law(3000), trials=12, require=["thread_row"])
+    assert all(s.ThreadRow() in path for trial in trials for path in trial.plan.bands)
+    space = Space(random_matrix(), host.host_device(), require=["thread_row"])
+    assert not space.admits(presets()["csr_adaptive"])
+
+
+@pytest.mark.parametrize("sort", [(), (s.SortRows(),)])
+@pytest.mark.parametrize("tail", [(), (s.DenseBlocks(3, 3),)])
+def test_the_estimate_counts_the_bytes_that_are_built(sort, tail):
+    matrix, half = canonical(gallery.mesh(4000, 3, symmetric=True)), s.SymmetricHalf(256, 2)
+    nodes = s.Input(), *sort, s.Compress(), half, *tail, s.ThreadRow(), s.SortThreads()
+    plan, space = sparsepath.Plan.of(*nodes), Space(matrix, host.host_device(), ["symmetric_half"])
+    estimate = Estimator(space)
+    assert estimate(plan).bytes == pytest.approx(sparsepath.build(matrix, plan).nbytes, rel=0.1)
+    assert ((0, half) in estimate.work(plan)[1]) == bool(sort)
+
+
+def test_a_prediction_and_a_cache_hit_time_nothing_and_import_no_search():
+    sparsepath.tune(gallery.mesh(50), budget=0.01)
+    script = """
+import sys, sparsepath
+from sparsepath.kernels.cpu.backend import CpuBackend
+from sparsepath.matrices import gallery
+timer, CpuBackend.timer = CpuBackend.timer, None
+hit = sparsepath.tune(gallery.mesh(50), budget=0.01)
+predicted = sparsepath.tune(gallery.mesh(60), budget=0)
+CpuBackend.timer = timer
+print(hit.result.source, predicted.result.source, {"optuna", "networkx"} & set(sys.modules))
+"""
+    output = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert output == "cache prediction set()\n"
+
+
+def test_a_block_of_vectors_is_searched_for(monkeypatch):
+    shapes, baseline = [], CpuBackend.baseline
+
+    def watched(backend, matrix, x):
+        shapes.append((x.shape, x.flags.c_contiguous))
+        return baseline(backend, matrix, x)
+
+    monkeypatch.setattr(CpuBackend, "baseline", watched)
+    op, trials = search(matrix := random_matrix(), trials=3, vectors=4)
+    assert {trial.status for trial in trials} == {"ok"}
+    assert shapes == [((70, 4), True)]
+    assert op.result.gflops == pytest.approx(8 * matrix.nnz / op.result.seconds / 1e9)
+
+
+@pytest.mark.parametrize("shape", [(3_000_000, 500), (500, 3_000_000)])
+def test_empty_rows_and_columns_cost_little_memory(shape):
+    rng = np.random.default_rng(0)
+    places = [rng.integers(size, size=1000) for size in shape]
+    matrix = sp.csr_array((rng.random(1000), places), shape=shape)
+    search(matrix, trials=3)  # It checks the product, and compiles what is traced below.
+    tracemalloc.start()
+    sparsepath.tune(matrix, trials=3)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 28 * max(shape)

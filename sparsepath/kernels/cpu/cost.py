@@ -25,7 +25,17 @@ CYCLES = {
     "full_loads": 1.05,  # a whole vector of x, which nearly always crosses a cache line
     "broadcasts": 0.35,
     "value_vectors": 0.65,
-    "lookups": 0.8,  # a dictionary entry from memory
+    "mirrored_gathered": 1.7,  # more, to add to one number of y as well
+    "mirrored_loads": 1.2,
+    "constant_values": 0.05,  # more, to decode a vector of values
+    "step_values": 0.1,
+    "dictionary_values(bits=4)": 0.3,  # from registers
+    "dictionary_values(bits=8)": 5.0,
+    "dictionary_values(bits=16)": 6.0,
+    "narrow_values(bits=16)": 0.3,
+    "narrow_values(bits=32)": 0.1,
+    "length_changes": 1.0,  # from one warp to the next, which the branch predictor may miss
+    "loops": 10.0,  # of one block over one part
     "steps": 0.5,
     "warps": 3.0,
     "commits": 0.85,  # an addition to a block's sums
@@ -51,6 +61,9 @@ def cost(work: Work, constants: Mapping[str, float]) -> float:
     plan, device, counts = work.plan, work.context.device, work.counts
     threads = device.threads if (plan.find(CpuExecution) or CpuExecution()).parallel else 1
     compute = sum(constants[name] * counts[name] for name in CYCLES)
+    if "avx512f" not in device.features:  # No register holds a dictionary.
+        compute += constants["dictionary_values(bits=8)"] * counts["dictionary_values(bits=4)"]
+    compute += constants["value_vectors"] * counts["value_vectors"] * (work.vectors - 1)
     if work.traffic <= threads * device.core_cache_bytes:
         level = "core"
     else:
