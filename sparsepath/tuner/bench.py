@@ -21,15 +21,9 @@ from sparsepath.tuner.stopwatch import Stopwatch, race
 from sparsepath.tuner.verify import Reference, check_vector
 
 FINAL_ROUNDS = 7
-WIDEST_KERNEL = 8
 
 TimerMaker = Callable[[Plan | None, Callable[[], Any]], Timer]
 """The timer of a plan's product, or with None of the baseline. Tests replay timings through it."""
-
-
-def timed_vectors(vectors: int) -> int:
-    """The columns of the kernel that stands for a product with this many."""
-    return min(WIDEST_KERNEL, 1 << (vectors - 1).bit_length())
 
 
 @dataclass(frozen=True)
@@ -57,7 +51,7 @@ class Bench:
         keep_bytes: int = 0,
     ) -> None:
         self.matrix, self.backend, self._seed = matrix, backend, seed
-        self.variant = Variant(matrix.dtype, timed_vectors(vectors))
+        self.variant = Variant(matrix.dtype, vectors)
         self._timer = timer or (lambda plan, call: backend.timer(call))
         self._partitioner = Partitioner(matrix, backend.device, keep_bytes)
 

@@ -2,7 +2,8 @@
 
 The back end offers skeletons, which share out the work, and each strategy offers its own opening
 moves. The estimate picks among them greedily: encodings first, since they decide what padding
-costs, then the best move of each other strategy, then pairs of those.
+costs, then the best move of each other strategy, then pairs of those. Strategies that act on the
+whole matrix are tried last, on the best of these.
 """
 
 import itertools
@@ -50,12 +51,15 @@ def predict(estimate: Estimator, thorough: bool = False) -> list[Plan]:
         return sorted(moves, key=lambda move: cost(plan, move))[:2]
 
     encodings: list[Move] = [()]
+    last_moves: list[Move] = []
     structures: list[Sequence[Move]] = []
     for strategy in space.offered():
         with blamed_on(strategy):
             moves = strategy.openings(space.context)
         if strategy.stage >= Stage.COLUMNS:
             encodings += moves
+        elif strategy.sample_misjudges:
+            last_moves += moves
         elif moves:
             structures.append(moves)
 
@@ -69,5 +73,6 @@ def predict(estimate: Estimator, thorough: bool = False) -> list[Plan]:
     chosen = [*singles[:5], *itertools.islice(pairs, THOROUGH_PAIRS if thorough else QUICK_PAIRS)]
     plans = ranked([base, *others, *(space.moved(base, move) for move in chosen)])
     # Which encoding is best may change with the structure.
+    last_moves += encodings
     leading = plans[: 3 if thorough else 1]
-    return ranked([*plans, *(space.moved(plan, move) for plan in leading for move in encodings)])
+    return ranked([*plans, *(space.moved(plan, move) for plan in leading for move in last_moves)])

@@ -12,6 +12,8 @@ import scipy.sparse as sp
 from sparsepath.graph import Plan
 from sparsepath.kernels.backend import Backend
 from sparsepath.layout.parts import Variant
+from sparsepath.system.forks import delay_forks
+from sparsepath.system.threads import import_executors
 from sparsepath.tuner.bench import Bench, Candidate, build_candidate
 from sparsepath.tuner.cache import CacheEntry
 from sparsepath.tuner.estimate import Estimator
@@ -87,7 +89,9 @@ def predicted(matrix: sp.csr_array, backend: Backend) -> Found:
 def _load_search(matrix: sp.csr_array, backend: Backend) -> float:
     """The seconds of imports and first compilations, which a budget does not count."""
     started = time.perf_counter()
-    import sparsepath.tuner.search  # noqa: F401
+    with delay_forks:
+        import_executors()
+        import sparsepath.tuner.search  # noqa: F401
 
     warm_up(matrix.dtype, backend.device)
     return time.perf_counter() - started

@@ -186,7 +186,6 @@ def test_a_record_is_refused_where_it_is_read_or_else_does_no_harm(log):
     } < refused
 
 
-@pytest.mark.xfail(raises=KeyError)
 def test_a_log_without_phases_resumes(log):
     records = [record | {"phases": {}} for record in RECORDS]
     matrix = sp.csr_array(np.tril(np.ones((40, 40))))

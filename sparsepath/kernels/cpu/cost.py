@@ -25,7 +25,7 @@ CYCLES = {
     "full_loads": 1.05,  # a whole vector of x, which nearly always crosses a cache line
     "broadcasts": 0.35,
     "value_vectors": 0.65,
-    "mirrored_gathered": 1.7,  # more, to add to one number of y as well
+    "mirrored_gathered": 1.0,  # more, to add to one number of y as well
     "mirrored_loads": 1.2,
     "constant_values": 0.05,  # more, to decode a vector of values
     "step_values": 0.1,
