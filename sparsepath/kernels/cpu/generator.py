@@ -1,5 +1,6 @@
 """The CPU kernel generator: a function for each band, and one for rows that blocks share."""
 
+import functools
 from collections.abc import Callable
 
 from sparsepath.kernels import decode
@@ -30,17 +31,33 @@ def band_kernel(layout: Layout, band: BandLayout, variant: Variant, panel: range
         def mirror(ops: VectorLanes, targets: list[Index], top: Index = first_row) -> MirrorImage:
             return MirrorImage(ops, writer, [top + target for target in targets], band.hermitian)
 
-        stores = [_may_store(part) and not at for at, part in enumerate(band.parts)]
-        if not (band.first_part_covers and stores[0]):
-            with code.loop("clear", 0, (stop - first) * size, code.register) as loop:
-                code.store(ir.zero(code.real.times(code.register)), sums, loop.index)
-        largest = max(band.parts, key=lambda part: len(part.sources), default=None)
-        for part, store in zip(band.parts, stores, strict=True):
-            wanted = []
-            if part is largest and "next_low" in band.fields and code.is_dense:
-                edges = (read(code, band.fields, name, block) for name in ("next_low", "next_high"))
-                wanted = [(code.y, first_row), *((code.x, edge) for edge in edges)]
-            WarpLoop(code, part, sums, store).emit(block, wanted, mirror if part.mirrored else None)
+        def add_up(may_skip_masks: bool) -> Value | None:
+            """Fill the block's sums. If masks were skipped, returns whether a sum is NaN."""
+            stores = [_may_store(part) and not at for at, part in enumerate(band.parts)]
+            if not (band.first_part_covers and stores[0]):
+                with code.loop("clear", 0, (stop - first) * size, code.register) as loop:
+                    code.store(ir.zero(code.real.times(code.register)), sums, loop.index)
+            largest = max(band.parts, key=lambda part: len(part.sources), default=None)
+            doubts = []
+            for part, store in zip(band.parts, stores, strict=True):
+                wanted = []
+                if part is largest and "next_low" in band.fields and code.is_dense:
+                    edges = (
+                        read(code, band.fields, name, block) for name in ("next_low", "next_high")
+                    )
+                    wanted = [(code.y, first_row), *((code.x, edge) for edge in edges)]
+                warps = WarpLoop(code, part, sums, store, may_skip_masks)
+                doubts.append(warps.emit(block, wanted, mirror if part.mirrored else None))
+            return (
+                functools.reduce(functools.partial(code.binary, "or"), filter(None, doubts))
+                if any(doubts)
+                else None
+            )
+
+        if doubt := add_up(_masks_are_dear(code, band)):
+            with code.when(doubt):
+                code.comment("padding may have met an x that is not finite: again, with masks")
+                add_up(may_skip_masks=False)
         code.comment("write the block's rows")
         if "row_offsets" in band.fields:
             with code.loop("row", 0, stop - first) as loop:
@@ -65,6 +82,16 @@ def fixup_kernel(layout: Layout, variant: Variant, panel: range) -> Kernel:
     return code
 
 
+def _masks_are_dear(code: Kernel, band: BandLayout) -> bool:
+    """Whether a block is better run without masking its padding, and again if that gives a NaN.
+
+    With mask registers, a mask costs nothing unless it must wait for a value to be decoded.
+    """
+    is_decoded = any(part.encoding for part in band.parts)
+    repeatable = not any(p.mirrored or p.reduction is Reduction.SEGMENTED for p in band.parts)
+    return code.stride == 1 and repeatable and (is_decoded or not code.has_masks)
+
+
 def _may_store(part: Part) -> bool:
     """Whether no two results of the part meet in a row, so that they need not be added."""
     lanes_meet = part.lanes_share_rows and part.reduction is not Reduction.WARP
@@ -74,9 +101,11 @@ def _may_store(part: Part) -> bool:
 class WarpLoop:
     """The loop over one part's warps in a block."""
 
-    def __init__(self, code: Kernel, part: Part, sums: Value, store: bool) -> None:
+    def __init__(
+        self, code: Kernel, part: Part, sums: Value, store: bool, may_skip_masks: bool
+    ) -> None:
         self.code, self.part, self.sums, self.store = code, part, sums, store
-        self.ops = VectorLanes(code, part)
+        self.ops = VectorLanes(code, part, may_skip_masks)
         self.size = code.size
 
     def emit(
@@ -84,13 +113,17 @@ class WarpLoop:
         block: Index,
         wanted: list[tuple[Value, Index]],
         mirror: Callable[[VectorLanes, list[Index]], MirrorImage] | None,
-    ) -> None:
-        """Each warp also prefetches its share of the `wanted` vectors, from the given rows on."""
+    ) -> Value | None:
+        """Each warp also prefetches its share of the `wanted` vectors, from the given rows on.
+
+        If masks were skipped, returns whether a sum is NaN.
+        """
         code, part = self.code, self.part
         code.comment(f"{part.fields.prefix}: {part.lanes} lanes, {part.shape}")
         code.comment(part.reduction.value)
         first, stop = (read(code, part.fields, "block_warps", block + at) for at in (0, 1))
-        with code.loop("warp", first, stop) as warps:
+        flags = ir.Type(f"i{code.real.bits}", len(self.ops.chunks[0]))
+        with code.loop("warp", first, stop, carried=[ir.zero(flags)]) as warps:
             rows = part.threads * part.shape.rows
             for vector, row in wanted:
                 at = ((warps.index - first) * rows + row) * self.size
@@ -101,7 +134,16 @@ class WarpLoop:
                 self._segmented(warps.index)
             else:
                 image = mirror(self.ops, self._targets(warps.index)) if mirror else None
-                self._commit(warps.index, self._accumulate(warps.index, image))
+                sums = self._accumulate(warps.index, image)
+                self._commit(warps.index, sums)
+                flat = [vector for vectors in sums for vector in vectors if self.ops.skipped_masks]
+                for pair in zip(flat[::2], flat[1::2] + flat[-1:], strict=False):
+                    is_nan = code.convert("sext", code.binary("fcmp uno", *pair), flags)
+                    warps.carried = [code.binary("or", warps.carried[0], is_nan)]
+        if not self.ops.skipped_masks:
+            return None
+        signs = code.binary("icmp slt", warps.carried[0], ir.zero(flags))
+        return code.call(I1, f"llvm.vector.reduce.or.{signs.type.suffix}", signs)
 
     def _accumulate(
         self, warp: Index, image: MirrorImage | None, rows: Value | None = None

@@ -34,8 +34,11 @@ class Columns:
 class VectorLanes:
     """`decode.LaneOps` for one part."""
 
-    def __init__(self, code: Kernel, part: Part) -> None:
-        self.code, self.part = code, part
+    def __init__(self, code: Kernel, part: Part, may_skip_masks: bool = False) -> None:
+        self.code, self.part, self._may_skip_masks = code, part, may_skip_masks
+        self.skipped_masks = False
+        """Padding has been multiplied like any value, so an x that is not finite makes a NaN."""
+        self._fetched: dict[int, Vectors] = {}
         self.parts = 2 if code.variant.is_complex else 1
         self.row_reals = code.size
         self.value_chunks = code.chunks(part.lanes * self.parts)
@@ -164,10 +167,28 @@ class VectorLanes:
     def fetch(self, columns: Columns, offset: int) -> Vectors:
         code = self.code
         origin = code.row_at(code.x, columns.base)
+        if offset in self._fetched:
+            return self._fetched.pop(offset)
+        shape = self.part.shape
+        if columns.indices and shape.span == code.stride == 1 and offset + 1 < shape.width:
+            vectors, self._fetched[offset + 1] = self._neighbours(origin, columns.indices, offset)
+            return vectors
         if columns.indices is not None:
             return self.spread(origin, columns.indices, offset, self.part.shape.across)
         origin = code.address(origin, code.real, offset)
         return [self._gather(origin, indices) for indices in columns.vectors or ()]
+
+    def _neighbours(self, origin: Value, columns: list[Index], offset: int) -> list[Vectors]:
+        """x at two adjacent offsets from each column, with one load for both."""
+        code = self.code
+        pairs = [code.load(code.real.times(2), code.row_at(origin, at), offset) for at in columns]
+        both: list[Vectors] = [[], []]
+        for chunk in self.chunks:
+            even, odd = (code.join(pairs[chunk.start + at : chunk.stop : 2]) for at in (0, 1))
+            for at, vectors in enumerate(both):
+                picks = [lane // 2 * 2 + lane % 2 * len(chunk) + at for lane in range(len(chunk))]
+                vectors.append(code.shuffle(even, picks, odd))
+        return both
 
     def spread(self, origin: Value, rows: list[Index], offset: int, slope: int) -> Vectors:
         """Lane i of a thread's span gets row `rows[thread] + offset + slope * i` of a vector."""
@@ -208,6 +229,9 @@ class VectorLanes:
                 code.pick(values.vectors, [n // self.row_reals * self.parts + part for n in chunk])
                 for part in range(self.parts)
             ]
+            if self._may_skip_masks and not values.live:
+                self.skipped_masks, sums[at] = True, code.multiply_add(factors[0], x[at], sums[at])
+                continue
             live = values.live[at] if values.live else self._nonzero(factors[0])
             # Where padding is zero, clearing x keeps a blend out of the sums' dependency chain.
             blends = code.has_masks or values.live is not None
