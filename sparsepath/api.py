@@ -82,7 +82,7 @@ def tune(
         sampler=sampler,
     )
     backend = _backend(A, device, threads)
-    matrix = _matrix(A, dtype)
+    matrix = _matrix(A, dtype, backend)
     name = matrix_name(A) if isinstance(A, str | os.PathLike) else None
     header = None if log is None else make_header(matrix, name, backend.device, options)
     if transpose and options.budget and symmetry(matrix) == "general":
@@ -116,7 +116,7 @@ def build(
     """
     plan = load_plan(plan)
     backend = _backend(A, device, threads)
-    matrix, plan = in_common_dtype(_matrix(A, None), plan)
+    matrix, plan = in_common_dtype(_matrix(A, None, backend), plan)
     candidate = build_candidate(matrix, backend, plan)
     return operator_for(Pair(Product(matrix, candidate.resident, candidate.run), backend))
 
@@ -133,7 +133,7 @@ def _backend(A: Any, device: str | None, threads: int | None) -> Backend:
     return backend_for(device or ("cuda" if is_cupy(A) else "cpu"), threads)
 
 
-def _matrix(A: Any, dtype: DTypeLike | None) -> sp.csr_array:
+def _matrix(A: Any, dtype: DTypeLike | None, backend: Backend) -> sp.csr_array:
     if not isinstance(A, str | os.PathLike):
-        return canonical(to_scipy(A), dtype)
-    return read_matrix(A) if dtype is None else canonical(read_matrix(A), dtype)
+        return canonical(to_scipy(A), dtype, backend.device.host_threads)
+    return read_matrix(A) if dtype is None else canonical(read_matrix(A), dtype, copy=False)
