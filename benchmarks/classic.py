@@ -31,7 +31,7 @@ def library(dtype, avx2=False, openmp=None):
         source, output = Path(__file__).with_suffix(".c"), Path(folder) / "classic.so"
         compiler = os.environ.get("CC", "cc")
         subprocess.run([compiler, *flags, source, *linked, "-o", output], check=True)
-        return ctypes.CDLL(str(output))
+        return ctypes.CDLL(str(output), os.RTLD_DEEPBIND)  # It keeps to its own OpenMP.
 
 
 def bind(function, *fields):

@@ -1,16 +1,14 @@
-"""Conjugate gradients on a Poisson problem. One line differs from plain SciPy."""
+"""Conjugate gradients on a Poisson problem. One import differs from plain SciPy."""
 
 import numpy as np
-from scipy.sparse.linalg import cg
+import scipy.sparse as sp
 
-import sparsepath
+from sparsepath.linalg import cg
 from sparsepath.matrices import gallery
 
 A = gallery.stencil(40)
 b = np.ones(A.shape[0])
 
-op = sparsepath.tune(A, budget=1)
-x, info = cg(op, b, rtol=1e-8)
+x, info = cg(A, b, rtol=1e-8, M=sp.diags_array(1 / A.diagonal()))
 
-print(op.result)
-print(f"residual {np.linalg.norm(b - A @ x) / np.linalg.norm(b):.1e}")
+print(f"info {info}, residual {np.linalg.norm(b - A @ x) / np.linalg.norm(b):.1e}")

@@ -2,9 +2,9 @@
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.linalg import cg
 
 import sparsepath
+from sparsepath.linalg import cg
 from sparsepath.matrices import gallery
 
 stiffness = gallery.mesh(5_000, symmetric=True)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from sparsepath._version import __version__
 
 if TYPE_CHECKING:
-    from sparsepath import graph, matrices, strategies
+    from sparsepath import graph, linalg, matrices, strategies
     from sparsepath.accelerated.matrix import accelerate
     from sparsepath.api import build, tune
     from sparsepath.graph import Plan

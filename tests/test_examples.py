@@ -30,8 +30,9 @@ def run_example(name):
     return runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
 
 
-def test_cg():
-    names = run_example("solve_cg")
+@pytest.mark.parametrize("example", ["solve_cg", "multigrid"])
+def test_cg(example):
+    names = run_example(example)
     np.testing.assert_allclose(names["A"] @ names["x"], names["b"], atol=1e-5)
 
 

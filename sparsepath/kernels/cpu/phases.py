@@ -106,6 +106,8 @@ class Program:
     """Every other call takes its tiles in reverse order."""
     any_width: bool = False
     """x and y may be any one multiple of their lengths, which is `Call.width`."""
+    turns_back: bool = False
+    """A call starts where the last call of any program ended, on the rows that are in the cache."""
 
     @property
     def workspace_bytes(self) -> int:
@@ -162,8 +164,11 @@ class Program:
             scratch_bytes=scratch_bytes,
             workspace_bytes=self.workspace_bytes,
             memory=address(allocate(memory_bytes, np.uint8)),
-            alternates=self.alternates,
+            alternates=self.alternates or self.turns_back,
+            direction=1,
         )
+        last = pool if self.turns_back else fields
+        fields.last_direction = ctypes.addressof(last) + type(last).direction.offset
         compiled = np.frombuffer(memoryview(fields), np.uint8).view(_Compiled)
         compiled.program, compiled.owned = self, [*owned, phases, dtype, scalar_types]
         return runtime().entry_point(compiled)

@@ -540,9 +540,13 @@ multiply:
   set Program.memory %program, null
   set Call.scratch %call, %memory
   %alternates = get Program.alternates %program
-  %backwards = get Program.backwards %program
-  %turned = xor i64 %backwards, %alternates
-  set Program.backwards %program, %turned
+  %last.at = get Program.last_direction %program
+  %last = load i64, ptr %last.at
+  %opposite = xor i64 %last, 1
+  %backwards = and i64 %opposite, %alternates
+  set Program.direction %program, %backwards
+  %pool = get Program.pool %program
+  set Pool.direction %pool, %backwards
   call void @run(ptr %program, ptr %call, i64 %backwards)
   br i1 %in_use, label %free, label %give_back
 free:

@@ -64,7 +64,8 @@ class Program(ctypes.Structure):
         ("workspace_bytes", c_int64),
         ("memory", c_void_p),  # Null while a call uses it. Other calls then allocate their own.
         ("alternates", c_int64),
-        ("backwards", c_int64),  # The direction of the next call's sweep.
+        ("last_direction", c_void_p),  # The direction to reverse: its own, or the pool's.
+        ("direction", c_int64),  # Of its last call: 1 is backwards.
     )
 
 
@@ -89,6 +90,7 @@ class Seat(ctypes.Structure):
 class Pool(ctypes.Structure):
     _fields_ = (
         ("state", c_int64),
+        ("direction", c_int64),  # Of the last call of any program.
         ("seats", c_void_p),
         ("threads", c_int64),  # The caller, and the workers that have been started.
         ("review", c_void_p),  # The Python function `Runtime._review`.

@@ -1,0 +1,166 @@
+"""Iterations and whole solves of `sparsepath.linalg`, beside SciPy's and fused C.
+
+python -m benchmarks.solves iterations [--solver cg] [--nonzeros 300000] [--folder matrices]
+python -m benchmarks.solves whole [--solver cg] [--nonzeros 300000] [--first-run]
+"""
+
+import argparse
+import functools
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import geometric_mean, median
+
+import numpy as np
+import scipy.sparse as sp
+import scipy.sparse.linalg
+
+import sparsepath
+import sparsepath.linalg
+from benchmarks import classic, cpu_peers, mkl, sets
+from benchmarks.method import race, random_like
+from sparsepath.matrices import gallery
+from sparsepath.system.memory import allocate
+
+SOLVERS = ("cg", "bicgstab", "gmres")
+RESTART = 30
+ITERATIONS = 60
+"""Of a timed solve, which starts afresh so that it never converges to numbers that underflow."""
+BLAS_SPIN = 0.11
+"""Seconds for which OpenBLAS's threads keep their cores after SciPy's last dot product."""
+
+WHOLE_SOLVE = """
+import json, sys, time, numpy as np, scipy.sparse as sp, scipy.sparse.linalg
+path, module, solver, options = sys.argv[1:]
+A = sp.load_npz(path)
+b = np.random.default_rng(0).random(A.shape[0])
+time.sleep(0.2)  # OpenBLAS's threads spin after their import.
+start = time.perf_counter()
+solve = getattr(__import__(module, fromlist=[solver]), solver)
+x, info = solve(A, b, M=sp.diags_array(1 / A.diagonal()), **json.loads(options))
+print(time.perf_counter() - start, np.linalg.norm(b - A @ x) / np.linalg.norm(b))
+"""
+
+
+def definite_matrices(nonzeros, folder=None):
+    """Symmetric positive definite matrices with short and long rows, as (name, matrix)."""
+    for name, matrix in sets.from_folder(folder) if folder else ():
+        symmetric = matrix.shape[0] == matrix.shape[1] and not (matrix != matrix.T).nnz
+        if symmetric and (matrix.diagonal() > 0).all():
+            yield name, matrix
+    for count in nonzeros:
+        yield "stencil 5", gallery.stencil(round((count / 5) ** (1 / 2)), 5)
+        yield "stencil 27", gallery.stencil(round((count / 26.5) ** (1 / 3)), 27)
+        yield "mesh", gallery.mesh(int(count / 14.6), symmetric=True)
+        yield "mesh, 3 unknowns", gallery.mesh(int(count / 132), 3, symmetric=True)
+
+
+def fused_c(matrix, b):
+    """Jacobi CG on the best peer's product, with one OpenMP region for all the vector work."""
+    x, r, p, q, inverse = vectors = allocate(5 * len(b), b.dtype).reshape(5, -1)
+    vectors[:], inverse[:] = b, 1 / matrix.diagonal()
+    products = cpu_peers.peers(matrix, p, q)[0]
+    del products["SciPy"]
+    time.sleep(BLAS_SPIN)
+    times = race(products, rounds=1)
+    best = min(times, key=times.get)
+    # Two OpenMP runtimes would spin against each other.
+    openmp = mkl.openmp_library() if best.startswith("MKL") else None
+    product, work = products[best], classic.library(b.dtype, openmp=openmp).cg_vector_work
+
+    def solve():
+        x[:], r[:] = 0, b
+        np.multiply(inverse, b, out=p)
+        rho = float(np.einsum("i,i", r, p))
+        rest = classic.bind(work, len(b), x, r, p, q, inverse, rho, 0.0)
+        for _ in range(ITERATIONS):
+            product()
+            rest()
+        return x, ITERATIONS
+
+    return best, solve
+
+
+def iteration_row(name, matrix, solver, budget, rounds):
+    op, b = sparsepath.tune(matrix, budget=budget), random_like(matrix, matrix.shape[0])
+    options = {"rtol": 0.0, "M": sp.diags_array(1 / matrix.diagonal()), "maxiter": ITERATIONS}
+    if solver == "gmres":
+        options |= {"restart": RESTART, "maxiter": ITERATIONS // RESTART}
+    calls = {
+        "ours": functools.partial(getattr(sparsepath.linalg, solver), op, b, **options),
+        "SciPy": functools.partial(getattr(scipy.sparse.linalg, solver), matrix, b, **options),
+    }
+    peer = ""
+    if solver == "cg":
+        peer, calls["fused C"] = fused_c(matrix, b)
+    residuals = {key: np.linalg.norm(b - matrix @ call()[0]) for key, call in calls.items()}
+    # BiCGSTAB's residuals are erratic, so rounding alone moves them by a large factor.
+    if max(residuals.values()) > 100 * residuals["SciPy"] + 1e-10 * np.linalg.norm(b):
+        raise AssertionError(f"the residuals differ on {name}: {residuals}")
+    samples = {key: [] for key in calls}
+    for key in list(calls) * rounds:
+        time.sleep(BLAS_SPIN)
+        samples[key].append(race({key: calls[key]}, rounds=1)[key])
+    times = {key: median(seconds) for key, seconds in samples.items()}
+    ours = times.pop("ours")
+    cells = [name, f"{matrix.nnz:,}", solver, f"{ours / ITERATIONS * 1e6:,.1f}", peer]
+    return cells, [seconds / ours for seconds in times.values()]
+
+
+def whole_row(name, matrix, solver, first_run):
+    """Each solve has a fresh process and an empty plan cache."""
+    options = {"rtol": 1e-8} | ({"restart": RESTART, "maxiter": 20} if solver == "gmres" else {})
+    with tempfile.TemporaryDirectory() as folder:
+        sp.save_npz(path := Path(folder) / "matrix.npz", matrix, compressed=False)
+        caches = ["XDG_CACHE_HOME", "SPARSEPATH_CACHE_DIR"] + ["NUMBA_CACHE_DIR"] * first_run
+        environment = os.environ | dict.fromkeys(caches, folder)
+
+        def run(module):
+            command = sys.executable, "-c", WHOLE_SOLVE, path, module, solver, json.dumps(options)
+            return map(float, subprocess.check_output(command, env=environment).split())
+
+        (theirs, wanted), (ours, residual) = run("scipy.sparse.linalg"), run("sparsepath.linalg")
+    if not residual <= 2 * max(wanted, options["rtol"]):
+        raise AssertionError(f"the residual on {name} is {residual}, and SciPy's {wanted}")
+    return [name, f"{matrix.nnz:,}", solver, f"{theirs:.3f}", f"{ours:.3f}"], [theirs / ours]
+
+
+def print_table(headings, rows):
+    """Rows are (cells, ratios). Each is printed once it is measured, and then the ratios' means."""
+    print("|", " | ".join(headings), "|\n|" + "---|" * len(headings))
+    measured = []
+    for cells, ratios in rows:
+        print("|", " | ".join(cells + [f"{ratio:.2f}x" for ratio in ratios]), "|", flush=True)
+        measured.append(ratios)
+    means = [f"{geometric_mean(column):.2f}x" for column in zip(*measured, strict=True)]
+    print("|", " | ".join(["geometric mean", *[""] * (len(cells) - 1), *means]), "|\n")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("table", nargs="?", choices=("iterations", "whole"), default="iterations")
+    parser.add_argument("--solver", nargs="+", choices=SOLVERS, default=SOLVERS)
+    parser.add_argument("--nonzeros", nargs="*", type=float, default=(5e4, 5e5, 5e6))
+    parser.add_argument("--folder", help="its symmetric matrices are measured too")
+    parser.add_argument("--budget", type=float, help="seconds of search for each matrix")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--first-run", action="store_true", help="with Numba's cache empty")
+    given = parser.parse_args()
+    matrices = list(definite_matrices(given.nonzeros, given.folder))
+    for solver in given.solver:
+        if given.table == "whole":
+            headings = ["SciPy, s", "Ours, s", "Over SciPy"]
+            rows = (whole_row(*each, solver, given.first_run) for each in matrices)
+        else:
+            headings = ["Iteration, us", "Product of fused C", "Over SciPy"]
+            headings += ["Over fused C"] * (solver == "cg")
+            rows = (iteration_row(*each, solver, given.budget, given.rounds) for each in matrices)
+        print_table(["Matrix", "Nonzeros", "Solver", *headings], rows)
+
+
+if __name__ == "__main__":
+    main()
