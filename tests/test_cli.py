@@ -8,6 +8,7 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
+import scipy.sparse as sp
 from scipy.io import savemat
 
 import sparsepath
@@ -192,3 +193,19 @@ def test_variable_reaches_every_command(command):
     assert command("export", *chosen, "--output=out").status == 0
     assert command("tune", *chosen, "--budget=0", "--log=run.jsonl").status == 0
     assert sparsepath.read_log("run.jsonl").header.matrix["rows"] == 30
+
+
+def test_inspect_says_when_a_matrix_is_symmetric_but_for_rounding(command):
+    for name, twin in (("close.npz", 1 + 2**-40), ("far.npz", 1.5)):
+        sp.save_npz(name, sp.csr_array([[0, 1], [twin, 0]]))
+    assert "but for rounding" not in command("inspect", "far.npz").out
+    assert re.search("but for rounding.*--tolerance 1e-12", command("inspect", "close.npz").out)
+    found = json.loads(command("inspect", "close.npz", "--json").out)["asymmetry"]
+    assert found == pytest.approx(2**-41, abs=0, rel=0.01)
+
+
+def test_vectors_and_tolerance_reach_the_search(command):
+    options = "--trials=1", "--vectors=3", "--tolerance=1e-7", "--log=run.jsonl"
+    assert command("tune", EXAMPLE, *options).status == 0
+    logged = sparsepath.read_log("run.jsonl").header.options
+    assert (logged["vectors"], logged["tolerance"]) == (3, 1e-7)

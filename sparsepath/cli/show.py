@@ -1,5 +1,6 @@
 """The commands that time nothing: `inspect`, `graph`, `report` and `export`."""
 
+import math
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -22,6 +23,9 @@ from sparsepath.cli.common import (
 from sparsepath.cli.outputs import check_output
 from sparsepath.system.files import write_whole
 
+ROUNDING = 1e-5
+"""The asymmetry that float32 sums, or values printed with six digits, can leave."""
+
 MatrixFile = Annotated[Path, Argument(metavar="FILE")]
 
 
@@ -29,13 +33,20 @@ def inspect(file: MatrixFile, variable: Variable = None, as_json: AsJson = False
     """Print a matrix's size and the features that steer the search."""
     from sparsepath.matrices.features import MOST_DISTINCT, Features, symmetry
     from sparsepath.matrices.readers.reading import matrix_name, read_matrix
+    from sparsepath.matrices.tolerance import asymmetry
 
     matrix = read_matrix(file, variable)
     features = Features.of(matrix)
     facts = {"name": matrix_name(file), **asdict(features), "symmetry": symmetry(matrix)}
+    kind = facts["symmetry"]
+    distance = asymmetry(matrix) if kind == "general" else 0.0
     if as_json:
-        print_json(facts)
+        print_json(facts | {"asymmetry": distance if distance < math.inf else None})
         return
+    if kind == "general" and distance <= ROUNDING:
+        nearly = "symmetric or hermitian" if matrix.dtype.kind == "c" else "symmetric"
+        enough = 10.0 ** math.ceil(math.log10(max(2 * distance, 1e-16)))
+        kind = f"{nearly} but for rounding ({distance:.1e}); tune it with --tolerance {enough:.0e}"
     lengths, distinct = features.lengths, features.distinct_values
     spread = f"mean {lengths.mean:.1f}, deviation {lengths.deviation:.1f}"
     print_rows(
@@ -44,7 +55,7 @@ def inspect(file: MatrixFile, variable: Variable = None, as_json: AsJson = False
             ("size", f"{features.rows:,} x {features.columns:,}"),
             ("nonzeros", f"{features.nnz:,}"),
             ("dtype", features.dtype),
-            ("symmetry", facts["symmetry"]),
+            ("symmetry", kind),
             ("row lengths", f"{lengths.shortest:,} to {lengths.longest:,}, {spread}"),
             ("empty rows", f"{lengths.empty:,}"),
             ("distinct values", f"over {MOST_DISTINCT:,}" if distinct is None else f"{distinct:,}"),

@@ -196,8 +196,6 @@ class LogWriter:
     def write(self, record: Record) -> None:
         if self._file:
             self.append(json.dumps(record.to_dict(), allow_nan=False).encode() + b"\n")
-        if isinstance(record, Result):
-            self.close()
 
     @contextlib.contextmanager
     def attempting(self, plan: Plan) -> Iterator[None]:
