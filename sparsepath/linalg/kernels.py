@@ -39,7 +39,7 @@ class Rows:
         phase = max(program.phases, key=lambda phase: phase.cost)
         if phase.threads == 1 or phase.positions is None:
             return cls(length, program.device.threads)
-        starts = np.append(phase.positions, length)[phase.shares[1:-1]]
+        starts = phase.positions.take(phase.shares[1:-1], mode="clip")
         return cls(length, phase.threads, tuple(starts.tolist()))
 
 

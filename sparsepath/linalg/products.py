@@ -2,25 +2,30 @@
 
 import functools
 import importlib
+import math
 import sys
 from typing import Any
 
 import numpy as np
 
 from sparsepath.accelerated.ledger import PROCESS
-from sparsepath.accelerated.loading import interrupts_held
-from sparsepath.accelerated.matrix import side_of
-from sparsepath.accelerated.side import REVIEW_SECONDS
-from sparsepath.accelerated.steps import CSR
 from sparsepath.linalg.forecast import Forecast
 from sparsepath.linalg.steps import Step
 from sparsepath.system.forks import delay_forks
 from sparsepath.system.memory import Array
 
+CLIMBING, KERNELS = "sparsepath.accelerated.matrix", "sparsepath.linalg.kernels"
+"""The modules that a short solve does without."""
+CLIMBING_SECONDS = 0.04
+"""Their import waits until this much is affordable, which is most of what the first kernel takes."""
 STEP_SECONDS = 0.006
 """To generate and compile one step."""
+BINDING_SECONDS = 5e-5
+"""To give a solve's steps their compiled kernels. A solve with less in products does without."""
 CONVERTING = 20
 """Converting a matrix to CSR takes up to this many of its products."""
+FORECAST_SECONDS = 0.001
+"""Products take this long between two forecasts, beside which one costs little."""
 
 
 def is_operator(A: Any) -> bool:
@@ -47,7 +52,7 @@ class FixedProduct:
         step.before_next_run(self._compile)
 
     def _compile(self, step: Step) -> None:
-        _kernels().compile_step(step, self._run, self._operator.shape[0], self._dtype)
+        _loaded(KERNELS).compile_step(step, self._run, self._operator.shape[0], self._dtype)
 
 
 class ClimbingProduct:
@@ -57,62 +62,67 @@ class ClimbingProduct:
         self._matrix, self._dtype, self._forecast = matrix, dtype, forecast
         self._is_compressed = matrix.format in ("csr", "csc")
         """Other formats keep their own product, and are converted only for a kernel."""
-        self._side = side_of(matrix, dtype) if self._is_compressed else None
+        self._side: Any = None
+        if CLIMBING in sys.modules and isinstance(matrix, _loaded(CLIMBING).Accelerated):
+            self._side = _loaded(CLIMBING).side_of(matrix, dtype)
         self._run = self._side and self._side.run
         self._steps: list[Step] = []
         self._waiting: list[Step] = []
         """The steps whose kernel, if they have one, does not follow `_run`."""
-        self._products, self._seconds, self._last = 0, 0.0, 0.0
-        self._next_review = 0.0
+        self._products, self._last_seconds = 0, 0.0
+        self._seconds, self._next_review = 0.0, BINDING_SECONDS
+        self._least_seconds = math.inf
+        """Of one product. A forecast must not multiply a moment in which the core was lost."""
 
     def multiply(self, x: Array, y: Array) -> None:
         """It climbs before a product and not after, so that nothing is built at a solve's end."""
+        if self._products:
+            if self._seconds >= self._next_review:
+                self._review()
+            (self._side or PROCESS).record(self._last_seconds)
         side, clock = self._side, PROCESS.clock
-        if self._seconds >= self._next_review:
-            self._review()
-        if side and self._last:
-            side.record(self._last)
         if (run := side and side.run) is not self._run:
             self._run, self._waiting = run, self._steps.copy()
             self._offer_kernels()
         started = clock()
         if not (run and run(x, y, 1.0, 0.0)):
             y[:] = side.step.multiply(x) if side and self._is_compressed else self._matrix @ x
-        self._last = seconds = clock() - started
+        self._last_seconds = seconds = clock() - started
         self._seconds += seconds
         self._products += 1
 
     def _review(self) -> None:
-        self._next_review = self._seconds + REVIEW_SECONDS
+        self._least_seconds = seconds = min(self._least_seconds, self._last_seconds)
         remaining = self._forecast.remaining(self._products)
-        PROCESS.foreseen = remaining * self._last - self._seconds
-        if self._side is None and self._last:
-            PROCESS.record(max(self._last, REVIEW_SECONDS))
-            if remaining > 2 * CONVERTING and PROCESS.affords(CONVERTING * self._last):
-                with PROCESS.paying():
-                    self._side = side_of(self._matrix, self._dtype)
+        PROCESS.foreseen = remaining * seconds - self._seconds
+        converting = 0 if self._is_compressed else CONVERTING
+        cost = converting * seconds + (CLIMBING not in sys.modules) * CLIMBING_SECONDS
+        if self._side is None and remaining >= 2 * converting and PROCESS.affords(cost):
+            with PROCESS.paying():
+                self._side = _loaded(CLIMBING).side_of(self._matrix, self._dtype)
+            self._seconds = 0.0  # The side counts only the products that it has seen.
+        self._next_review = self._seconds + FORECAST_SECONDS
         self._offer_kernels()
 
     def add(self, step: Step) -> None:
         self._steps.append(step)
         self._waiting.append(step)
-        self._offer_kernels()
+        if self._run:
+            self._offer_kernels()
 
     def _offer_kernels(self) -> None:
-        if CSR in PROCESS.prepared or self._run:  # The compiler and the pool are loaded.
-            while self._waiting:
-                self._waiting.pop().before_next_run(self._compile)
+        while self._waiting and (self._run or KERNELS in sys.modules):
+            self._waiting.pop().before_next_run(self._compile)
 
     def _compile(self, step: Step) -> None:
         if not PROCESS.affords(STEP_SECONDS):
             self._waiting.append(step)
             return
         with PROCESS.paying():
-            _kernels().compile_step(step, self._run, self._matrix.shape[0], self._dtype)
+            _loaded(KERNELS).compile_step(step, self._run, self._matrix.shape[0], self._dtype)
 
 
 @functools.cache
-def _kernels() -> Any:
-    """The module that compiles steps. It needs llvmlite, which a short solve never imports."""
-    with delay_forks, interrupts_held():
-        return importlib.import_module("sparsepath.linalg.kernels")
+def _loaded(module: str) -> Any:
+    with delay_forks:
+        return importlib.import_module(module)
