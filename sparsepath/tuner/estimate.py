@@ -67,7 +67,11 @@ class Estimator:
             if len(self._counted) * 24 * SAMPLE_NNZ > KEPT_BYTES:
                 del self._counted[next(iter(self._counted))]
             packed, idle = self._partitioner.packed(plan)
-            counts = _count(lower_structure(plan, self._partitioner, packed), packed)
+            layout = lower_structure(plan, self._partitioner, packed)
+            counts = _count(layout, packed)
+            encodings = {part.encoding for part in layout.parts()}
+            last = ((at, path[-1]) for at, path in enumerate(plan.bands))
+            idle |= {(at, n) for at, n in last if n.stage == Stage.VALUES and n not in encodings}
             counts.update({name: count * self._scale for name, count in counts.items()})
             matrix = self.space.matrix
             traffic = counts["bytes"] + sum(matrix.shape) * matrix.dtype.itemsize * self._vectors

@@ -108,7 +108,11 @@ class Proposer:
         weights += [context.lengths.nnz + 1 for context in contexts[1:]]
         (at,) = self._rng.choices(range(len(paths)), weights)
         offered = self._space.offered(contexts[at])
-        in_path = [n for n in offered if (n.stage <= Stage.COMPRESS) == (places[at] is None)]
+        # Without its execution node, a plan would run on the defaults and have fewer arguments.
+        stages = (
+            (Stage.EXECUTION, Stage.COMPRESS) if places[at] is None else (Stage.COMPRESS, math.inf)
+        )
+        in_path = [node for node in offered if stages[0] < node.stage <= stages[1]]
         strategy = self._rng.choice(in_path)
         path = tuple(node for node in paths[at] if node.name != strategy.name)
         if len(path) == len(paths[at]):

@@ -14,6 +14,7 @@ from sparsepath.layout.lowering import TooLargeError
 from sparsepath.strategies import MisfitError
 from sparsepath.system.threads import Task
 from sparsepath.tuner.bench import FINAL_ROUNDS, Bench, Candidate, TimerMaker, phase
+from sparsepath.tuner.comparison import Comparison
 from sparsepath.tuner.estimate import Estimator
 from sparsepath.tuner.interrupts import raise_if_interrupted
 from sparsepath.tuner.log import LogWriter
@@ -24,8 +25,8 @@ from sparsepath.tuner.ranking import Ranking
 from sparsepath.tuner.records import Result, Trial
 from sparsepath.tuner.sampling import screening_sample
 from sparsepath.tuner.space import Space
-from sparsepath.tuner.stopwatch import Stopwatch, beside, turn_seconds
-from sparsepath.tuner.study import ROUNDS, Proposal, Study
+from sparsepath.tuner.stopwatch import turn_seconds
+from sparsepath.tuner.study import Proposal, Study
 from sparsepath.tuner.verify import WrongResultError
 
 FINALISTS = 6
@@ -87,8 +88,7 @@ class Search:
         self._share = max(sample.nnz, 1) / max(space.matrix.nnz, 1)
         fitting = int(BATCH_BYTES / (self._share * space.features.csr_bytes))
         self._builders = max(1, min(getattr(backend, "builders", 1), fitting))
-        self._leader: tuple[Candidate, Stopwatch] | None = None
-        self._latest: tuple[Candidate, Stopwatch] | None = None
+        self._comparison = Comparison(self._bench, self._share)
         self._tried = 0
         self._failure: Exception = RuntimeError("every candidate has failed before")
 
@@ -102,10 +102,10 @@ class Search:
             for task in tasks:
                 task.wait()
         for job, build in zip(jobs, builds, strict=True):
-            leader = self._leaders_stopwatch()
+            self._build_leader()
             try:
                 with self._log.attempting(job.plan):
-                    trial, pruned = self._measure(job, build(), leader)
+                    trial, pruned = self._measure(job, build())
             except Exception as error:  # A user's strategy may raise anything.
                 trial, pruned = self._failed(job.plan, job.origin, error), False
             self._study.tell(job.ticket, trial.seconds, pruned)
@@ -139,23 +139,12 @@ class Search:
         limit = most_slots if self.ranking.is_fair_leading else math.inf
         return self._bench.build(job.plan, job.phases, limit)
 
-    def _measure(
-        self, job: Job, candidate: Candidate, leader: Stopwatch | None
-    ) -> tuple[Trial, bool]:
-        """The trial, and whether it was pruned. Its time is the leader's, times their ratio."""
+    def _measure(self, job: Job, candidate: Candidate) -> tuple[Trial, bool]:
+        """The trial, and whether it was pruned."""
         with phase(job.phases, "check"):
             self._bench.check(candidate)
         with phase(job.phases, "time"):
-            watch, pruned = self._bench.stopwatch(candidate), False
-            if leader is None:
-                samples = [watch.turn() / self._share]
-            else:
-                for number, ratios in beside(watch, leader, ROUNDS):
-                    job.ticket.report(statistics.median(ratios), number)
-                    if pruned := job.ticket.should_prune():
-                        break
-                samples = [ratio * self.ranking.seconds(self.ranking.ranked[0]) for ratio in ratios]
-        self._latest = candidate, watch
+            samples, pruned = self._comparison.time(candidate, job.ticket)
         return Trial(
             plan=job.plan,
             status="ok",
@@ -172,23 +161,19 @@ class Search:
         raise_if_interrupted()  # Before an error that Ctrl-C caused is held against a plan.
         self._log.write(trial)
         self.ranking.add(trial)
-        if self._latest and self._latest[0].plan == self.ranking.ranked[0]:
-            self._leader = self._latest
-        if self._leader and [self._leader[0].plan] != self.ranking.ranked[:1]:
-            self._leader = None
-        self._latest = None
+        self._comparison.follow(self.ranking)
 
-    def _leaders_stopwatch(self) -> Stopwatch | None:
-        """The leader of a resumed log has to be built first."""
-        while self._leader is None and self.ranking.ranked:
+    def _build_leader(self) -> None:
+        """The leader of a resumed log has to be built before others can be timed beside it."""
+        while self._comparison.leader is None and self.ranking.ranked:
             if candidate := self._checked(self._bench, self.ranking.ranked[0]):
-                self._leader = candidate, self._bench.stopwatch(candidate)
-        return self._leader[1] if self._leader else None
+                self._comparison.adopt(candidate, self.ranking)
 
     def _checked(self, bench: Bench, plan: Plan) -> Candidate | None:
         """A plan that has passed before, built again. If it now fails, it leaves the ranking."""
-        if self._leader and bench is self._bench and plan == self._leader[0].plan:
-            return self._leader[0]
+        leader = self._comparison.leader
+        if leader and bench is self._bench and plan == leader.candidate.plan:
+            return leader.candidate
         try:
             with self._log.attempting(plan):
                 bench.check(candidate := bench.build(plan))

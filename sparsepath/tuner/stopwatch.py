@@ -27,13 +27,13 @@ class Stopwatch:
         return max(min(self._timer(1), self._timer(1)), 1e-9)
 
     def turn(self) -> float:
-        """The median of a few warm samples. A long product needs only one, and no warming."""
+        """The fastest of a few warm samples, since noise only slows. A long product takes one."""
         is_long = self.seconds > WARM_UP_SECONDS
         if not is_long:
             affordable = min(WARM_UP_CALLS * self.seconds, WARM_UP_SECONDS)
             self.seconds = self._sample(max(affordable, SAMPLE_SECONDS))
         samples = [self._sample(SAMPLE_SECONDS) for _ in range(1 if is_long else SAMPLES_A_TURN)]
-        self.seconds = statistics.median(samples)
+        self.seconds = min(samples)
         return self.seconds
 
     def _sample(self, seconds: float) -> float:
@@ -49,9 +49,9 @@ def turn_seconds(product: float) -> float:
 def beside(watch: Stopwatch, leader: Stopwatch, rounds: int) -> Iterator[tuple[int, list[float]]]:
     """After each round, its number and the ratios so far of the watch's time to the leader's.
 
-    Round 0 has only single launches, and is left out where those are too short to measure.
+    Round 0 has only single launches. It is left out for short products, where cold caches count.
     """
-    if watch.seconds > SAMPLE_SECONDS:
+    if watch.seconds > WARM_UP_SECONDS:
         yield 0, [watch.seconds / leader.glance()]
     ratios = []
     for number in range(1, rounds + 1):

@@ -26,10 +26,10 @@ from sparsepath.tuner.space import Space, choices_of
 ABSENT = "-"
 """The value of a stage that a path passes over."""
 
-LOSING_RATIOS = (2.0, 1.12, 1.05, 1.02, 1.0, 1.0)
+LOSING_RATIOS = (2.0, 1.1, 1.04, 1.0)
 """A candidate is stopped once it takes this many times the leader's time: after two launches, and
 then after each round. The margin narrows as the noise of the median does."""
-ROUNDS = len(LOSING_RATIOS)
+ROUNDS = len(LOSING_RATIOS) - 1
 
 Place = tuple[int | None, Strategy]
 """A node with its band, or with None in the trunk."""
@@ -51,9 +51,7 @@ class LoserPruner(optuna.pruners.BasePruner):
 
     def prune(self, study: optuna.Study, trial: FrozenTrial) -> bool:
         step = trial.last_step
-        if step is None or step == ROUNDS:
-            return False
-        return trial.intermediate_values[step] > LOSING_RATIOS[step]
+        return step is not None and trial.intermediate_values[step] > LOSING_RATIOS[step]
 
 
 class Study:

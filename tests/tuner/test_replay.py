@@ -69,7 +69,7 @@ def test_the_budget_holds_and_the_fastest_wins():
 
 
 @pytest.mark.parametrize(
-    "load", [lambda now: 1 if now < 0.002 else 2, lambda now: 1 + 5 * now, lambda now: 2 - 2 * now]
+    "load", [lambda now: 1 if now < 0.005 else 2, lambda now: 1 + 5 * now, lambda now: 2 - 2 * now]
 )
 def test_drifting_load_does_not_rank_the_trials(load):
     replay = Replay(scattered, load)
@@ -77,6 +77,13 @@ def test_drifting_load_does_not_rank_the_trials(load):
     assert result.plan == min((trial.plan for trial in replay.trials), key=scattered)
     errors = [trial.seconds / scattered(trial.plan) for trial in replay.trials]
     assert max(errors) < 1.03 * min(errors)
+
+
+def test_lucky_wins_among_equal_plans_do_not_add_up():
+    rng = np.random.default_rng(0)
+    replay = Replay(lambda plan: 1e-5 * rng.uniform(0.9, 1.1))
+    replay.run(trials=40)
+    assert min(trial.seconds for trial in replay.trials) > 0.9 * replay.trials[0].seconds
 
 
 def test_a_clear_loser_costs_two_launches():
