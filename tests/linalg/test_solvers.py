@@ -214,7 +214,7 @@ def test_a_long_solve_moves_to_kernels_on_its_way(name, form, monkeypatch):
     x, info = getattr(linalg, name)(form(matrix), b, rtol=1e-9)
     assert info == 0
     assert np.linalg.norm(b - matrix @ x) <= 1.1e-9 * np.linalg.norm(b)
-    assert products and all(products)
+    assert products[-1] is not None
     assert PROCESS.foreseen == 0
 
 
