@@ -5,9 +5,9 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 
-SHARE = 0.085
+SHARE = 0.09
 """What may be lost of the time that SciPy would have taken. A ninth would make a job 0.9x."""
-GRACE = 0.017
+GRACE = 0.018
 """The seconds that any process may lose besides, because nobody notices them."""
 LENT_SHARE = 0.5
 """Of the products that a solver foresees, the share of their time that may be spent ahead."""

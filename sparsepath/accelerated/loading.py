@@ -49,11 +49,13 @@ def is_due(need: Need, cost: float, forgone: float, foreseen: float) -> bool:
     It would have saved `forgone` since the last call. A solver expects `foreseen` besides.
     """
     if need.level == SCIPY or need in PROCESS.prepared:
-        return PROCESS.affords(cost)
+        return _may_spend(need, cost)
     PROCESS.forgone[need.level] += forgone
 
     def is_earned(seconds: float) -> bool:
-        return PROCESS.forgone[need.level] + foreseen >= seconds and PROCESS.affords(seconds + cost)
+        return PROCESS.forgone[need.level] + foreseen >= seconds and _may_spend(
+            need, seconds + cost
+        )
 
     seconds = _seconds_to_prepare(need)
     return is_earned(seconds) and is_earned(seconds + _cold_seconds(need.level))
@@ -65,7 +67,7 @@ def pay_for(need: Need, cost: float, climb: Callable[[], Any]) -> bool:
         for module in _missing(need.level):
             with PROCESS.paying(), interrupts_held():
                 importlib.import_module(module)
-            if not PROCESS.affords(_seconds_to_prepare(need) + cost):
+            if not _may_spend(need, _seconds_to_prepare(need) + cost):
                 return False
         try:
             with (
@@ -81,6 +83,11 @@ def pay_for(need: Need, cost: float, climb: Callable[[], Any]) -> bool:
         PROCESS.forgone[need.level] -= KERNEL_SECONDS
         PROCESS.prepared |= {need, need.level}
     return True
+
+
+def _may_spend(need: Need, seconds: float) -> bool:
+    """Copying a large matrix can overdraw the ledger. Plain CSR then repays sooner than waiting."""
+    return PROCESS.affords(seconds) or (need.level == CSR and PROCESS.balance < -seconds / 2)
 
 
 def _missing(level: int) -> dict[str, float]:

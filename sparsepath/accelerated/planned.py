@@ -14,11 +14,16 @@ from sparsepath.kernels.devices import backend_for
 from sparsepath.layout.parts import Variant
 from sparsepath.layout.slots import prepare_values
 from sparsepath.matrices.canonical import canonical
+from sparsepath.matrices.tolerance import approximate
 from sparsepath.matrices.values import same_pattern
 from sparsepath.product import Product
 from sparsepath.strategies import MisfitError
 from sparsepath.tuner import tuning
+from sparsepath.tuner.options import DEFAULT_BUDGET
 from sparsepath.tuner.options import Options as SearchOptions
+
+SEARCH_SECONDS = DEFAULT_BUDGET
+"""So that `tune` finds the winner in the plan cache, and the other way round."""
 
 
 class PlanStep(Step):
@@ -37,6 +42,7 @@ class PlanStep(Step):
                 and x.flags.c_contiguous
                 and run(x.view(real), y.view(real), alpha, beta)
             )
+        self._search: tuning.SlicedSearch | None = None
 
     @classmethod
     def build(
@@ -50,11 +56,33 @@ class PlanStep(Step):
             if start and _can_refill(old := start.kernel, matrix):
                 prepare_values(old.resident.layout, matrix.data)()
                 return cls(Product(matrix, old.resident), backend, kind, snapshot)
-        wanted = SearchOptions(budget=0)
+        vectors = kind.columns * kind.dtype.itemsize // matrix.dtype.itemsize
+        wanted = SearchOptions(budget=0, vectors=vectors)
         found, _ = tuning.find_kernel(matrix, backend, wanted, cache=True)
         return cls(Product(matrix, found.resident, found.run), backend, kind, snapshot)
 
-    search_seconds = math.inf
+    @property
+    def search_seconds(self) -> float:
+        """About what the next slice of the search takes."""
+        search = self._started_search()
+        return math.inf if search.done else search.step_seconds
+
+    def searched(self) -> "PlanStep":
+        """The step to run after one more slice. A slice that fails ends the search."""
+        search = self._started_search()
+        found = search.advance(0.0)
+        if found is None:
+            return self
+        product = Product(self.kernel.matrix, found.resident, found.run)
+        step = PlanStep(product, self._backend, self._kind, self.snapshot)
+        step._search = search
+        return step
+
+    def _started_search(self) -> tuning.SlicedSearch:
+        if self._search is None:
+            product, options = self.kernel, SearchOptions(SEARCH_SECONDS, vectors=self._vectors)
+            self._search = tuning.SlicedSearch(product.matrix, self._backend, options, product.plan)
+        return self._search
 
 
 def _source(snapshot: Snapshot, kind: Kind, options: Options) -> sp.csr_array:
@@ -64,8 +92,6 @@ def _source(snapshot: Snapshot, kind: Kind, options: Options) -> sp.csr_array:
     if not options.tolerance:
         matrix = snapshot.transpose if kind.transposed else snapshot.matrix
         return canonical(matrix, dtype, copy=False)
-    from sparsepath.matrices.tolerance import approximate
-
     matrix = approximate(canonical(snapshot.matrix, dtype, copy=False), options.tolerance)
     return matrix.T.tocsr() if kind.transposed else matrix
 

@@ -19,9 +19,12 @@ if TYPE_CHECKING:
 
 REVIEW_SECONDS = 0.001
 """Products are booked in windows of this length, beside which a review costs little."""
-GAINS = {CSR: 0.55, PLAN: 0.35, SEARCH: 0.1}
-"""The share of the time of the step below that a step is expected to save. A plan saves more than
-half as a rule, but most jobs end before they have gone on as long again."""
+GAINS = {CSR: 0.55, PLAN: 0.35, SEARCH: 1.0}
+"""The credit for each second of the step below. Plain CSR saves about this share. A plan saves
+more, but most jobs end before they have gone on as long again. Once it runs, it saves its own time.
+"""
+SEARCH_SHARE = 0.1
+"""A search gains a few percent, so it gets only this share of what the plan saves."""
 MOST_SAVED = 4
 """A product is believed to save at most this many times its time. SciPy's may have run cold."""
 
@@ -172,7 +175,8 @@ class Side:
         self, cost: float, climb: Callable[[], Any], level: int = SCIPY, forgone: float = 0.0
     ) -> None:
         foreseen = GAINS.get(level, 0.0) * PROCESS.foreseen
-        if self._credit + foreseen < cost:
+        price = cost / SEARCH_SHARE if level == SEARCH else cost
+        if self._credit + foreseen < price:
             return
         need = loading.Need(level, self.kind, self.contents.matrix.dtype)
         if not loading.is_due(need, cost, forgone, foreseen):
@@ -181,7 +185,7 @@ class Side:
         credit, self._credit = self._credit, -math.inf
         try:
             if loading.pay_for(need, cost, climb):
-                credit -= cost
+                credit -= price
         except (ImportError, MemoryError, ValueError):
             # Numba is switched off, or the matrix is past a limit. The current step still works.
             self._highest = max(SCIPY, level - 1)

@@ -27,8 +27,8 @@ def clock(monkeypatch):
 def eager(monkeypatch):
     """Each product climbs a step, up to the plan. Counts the products that each step has run."""
     monkeypatch.setattr(ledger.PROCESS, "__dict__", vars(ledger.Ledger()) | {"saved": 1e9})
-    monkeypatch.setattr(side, "GAINS", {steps.CSR: 1e12, steps.PLAN: 1e12, steps.SEARCH: 0.0})
-    monkeypatch.setattr(side.Side, "_search", lambda self: None)
+    monkeypatch.setattr(side, "GAINS", dict.fromkeys(side.GAINS, 1e12))
+    monkeypatch.setattr(side, "SEARCH_SHARE", 1e-99)
     monkeypatch.setattr(side, "REVIEW_SECONDS", 1e-12)
     monkeypatch.setattr(steps, "TRIAL_WINDOWS", -1)
     monkeypatch.setattr("sparsepath.accelerated.matrix.LEAST_DERIVED_NONZEROS", 0)

@@ -100,6 +100,13 @@ def test_the_first_compilation_after_installing_puts_the_plan_off(job):
     assert job.built[PLAN] == 1
 
 
+def test_a_copy_that_overdraws_the_ledger_is_repaid_by_plain_csr(job):
+    job.product, A = 0.01, job.start()
+    PROCESS.spent += 0.15
+    job.run(A, 50)
+    assert job.ran[CSR] > 35 and PROCESS.balance > 0
+
+
 def test_idle_time_pays_for_nothing(job, clock):
     A = job.start()
     job.run(A, 20, beside=1e6)

@@ -16,6 +16,8 @@ from sparsepath.system.memory import Array, allocate
 
 ROW_COST = 4
 """The cycles that a row takes beside its nonzeros, which take one each."""
+CACHED_SHARE = 1 / 4
+"""A matrix above this share of the last cache is pushed out of it by the rest of a job."""
 PACKED_BYTES = 128
 """X is packed in panels with rows of this size, so that a panel can stay in the cache."""
 MOST_COPIED_BY_NUMPY = 8192
@@ -40,7 +42,10 @@ class CsrProduct:
     ) -> None:
         self.matrix, self.device = matrix, device
         self.dtype = matrix.dtype if dtype is None else np.dtype(dtype)
-        self._types = Types(self.dtype, matrix.dtype, matrix.indices.dtype, conjugate)
+        is_large = (
+            matrix.data.nbytes + matrix.indices.nbytes > CACHED_SHARE * device.last_cache_bytes
+        )
+        self._types = Types(self.dtype, matrix.dtype, matrix.indices.dtype, conjugate, is_large)
         self._block_runs: dict[tuple[int, bool | None], BlockRun] = {}
 
     @functools.cached_property

@@ -18,6 +18,8 @@ from sparsepath.system.device import Device
 
 PANEL_REGISTERS = 8
 """The registers that hold a row's sums. Twice as many would leave AVX2 none to work with."""
+PREFETCHED_ENTRIES = 1024
+"""How far ahead. A quarter of this left a fifth of the memory's bandwidth unused."""
 BYTE = Type("i8")
 
 
@@ -27,6 +29,8 @@ class Types(NamedTuple):
     values: np.dtype
     indices: np.dtype
     conjugate: bool
+    prefetch: bool = False
+    """The matrix comes from memory, faster than the hardware alone would fetch it."""
 
 
 def parts_of(dtype: np.dtype) -> int:
@@ -174,6 +178,11 @@ class _RowSums:
         ]
         stored = ir.type_of(np.empty(0, self.types.values).real.dtype).times(step * parts)
         widen = {"b": "uitofp", "u": "uitofp", "i": "sitofp"}.get(self.types.values.kind, "fpext")
+        if self.types.prefetch and step > 1:
+            code.prefetch(code.address(self.indices, self.index, entry + PREFETCHED_ENTRIES))
+            code.prefetch(
+                code.address(self.data, stored.times(0), (entry + PREFETCHED_ENTRIES) * parts)
+            )
         values = code.load(stored, self.data, entry * parts)
         values = code.convert(widen, values, code.real.times(step * parts))
         factors = [
