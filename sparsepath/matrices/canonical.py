@@ -171,6 +171,11 @@ def _strictly_sorted(indptr: NDArray[Any], indices: NDArray[Any], threads: int) 
     def are_sorted(rows: slice) -> bool:
         starts = indptr[rows.start : rows.stop + 1]
         columns = indices[starts[0] : starts[-1]]
+        if len(columns) < len(starts):  # Most rows are empty, so they are not visited.
+            falls = (np.flatnonzero(columns[1:] <= columns[:-1]) + 1).astype(starts.dtype) + starts[
+                0
+            ]
+            return bool((starts[np.searchsorted(starts, falls)] == falls).all())
         rises = np.empty(len(columns) + 1, bool)
         np.greater(columns[1:], columns[:-1], out=rises[1:-1])
         rises[np.subtract(starts, starts[0], dtype=np.intp)] = True
