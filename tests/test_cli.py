@@ -174,7 +174,7 @@ def test_a_terminal_gets_a_node_a_line_and_the_best_preset(command, monkeypatch)
     out = command("tune", EXAMPLE, "--trials=9", "--log=run.jsonl").out
     log = sparsepath.read_log("run.jsonl")
     fastest = min((t for t in log.trials if t.origin in presets()), key=lambda t: t.seconds)
-    assert re.search(rf"x SciPy \(.*\), .*x {fastest.origin} \(", out)
+    assert re.search(rf"x SciPy \(.*\)\n.*x {fastest.origin} \(.*the best preset", out)
     assert out.startswith("\n".join(map(str, log.result.plan.trunk)))
     presets()["csr_adaptive"].save("plan.json")
     assert command("graph", "plan.json").out.splitlines()[2:6] == [

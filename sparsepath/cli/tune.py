@@ -122,7 +122,7 @@ def _tune_one(
 ) -> None:
     from sparsepath.api import tune
     from sparsepath.tuner.log import read_log
-    from sparsepath.tuner.records import best_preset, format_seconds
+    from sparsepath.tuner.records import format_seconds
 
     passed: list[Trial] = []
 
@@ -152,7 +152,7 @@ def _tune_one(
         if arguments["log"] and (header := (log := read_log(arguments["log"])).header):
             passed = log.trials_like(header)  # A resumed search does not time the presets again.
         plan, data, status = op.plan, op.result.to_dict(), 0
-        heading, figures = "", op.result.figures(best_preset(passed))
+        heading, figures = "", op.result.figures(passed)
     if as_json:
         print_json(data)
     else:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 from sparsepath.experiments import charts
 from sparsepath.experiments.comparison import Comparison, geometric_mean
 from sparsepath.experiments.summary import Entry
+from sparsepath.graph import presets
 from sparsepath.graph.drawing import draw, image_bytes, staged_graph
-from sparsepath.tuner.records import best_preset, format_seconds
+from sparsepath.tuner.records import format_seconds
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -31,7 +32,7 @@ def page(comparison: Comparison) -> str:
     )
     template = resources.files(__package__).joinpath("templates/report.html").read_text()
     entries = comparison.entries
-    facts: dict[str, Any] = {"comparison": comparison, "entries": entries}
+    facts: dict[str, Any] = {"comparison": comparison, "entries": entries, "presets": presets()}
     if len(comparison.runs) > 1:
         facts |= {
             "view": "runs",
@@ -40,8 +41,7 @@ def page(comparison: Comparison) -> str:
             "machines": comparison.differences(lambda entry: entry.machine),
         }
     elif len(entries) == 1 and entries[0].log.header:
-        preset = best_preset(entries[0].presets.values())
-        facts |= {"view": "log", "figures": _log_figures(entries[0]), "best_preset": preset}
+        facts |= {"view": "log", "figures": _log_figures(entries[0])}
     else:
         facts |= {"view": "batch", "figures": _batch_figures(entries)}
     return environment.from_string(template).render(facts)
@@ -80,7 +80,7 @@ def _log_figures(entry: Entry) -> Captioned:
     return [
         ("Sparsity", "", charts.sparsity(log.header)),
         ("Row lengths", "", charts.row_lengths(log.header)),
-        ("Presets and the baseline", "Presets that were too large to try are left out.", times),
+        ("Presets and the baseline", "Presets that the search did not time are left out.", times),
         ("Bytes per nonzero", "Of the arrays that a product reads.", sizes),
         ("Best time against search time", "", charts.progress(log)),
         ("Parameter importance", "By Optuna, over this log's trials.", charts.importance(log)),

@@ -90,6 +90,7 @@ class Entry:
         return asdict(self.summary) | {
             "options": self.options or None,
             "machine": self.machine or None,
+            "presets_timed": len(times),
             "best_preset": self.best_preset,
             "best_preset_seconds": times.get(self.best_preset or ""),
             "speedup_over_best_preset": self.preset_speedup,

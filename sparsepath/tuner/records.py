@@ -133,20 +133,26 @@ class Result(Record):
     def to_dict(self) -> dict[str, Any]:
         return {**super().to_dict(), "speedup": self.speedup, "break_even": self.break_even}
 
-    def figures(self, best_preset: tuple[str, float] | None = None) -> list[tuple[str, str]]:
-        """The figures as (label, text). `best_preset` is a name and its seconds."""
-        peers = [(self.baseline, self.baseline_seconds), *filter(None, [best_preset])]
-        speedups = (
-            f"{seconds / self.seconds:.2f}x {name} ({format_seconds(seconds)})"
-            for name, seconds in peers
-            if seconds
-        )
+    def figures(self, trials: Iterable[Trial] = ()) -> list[tuple[str, str]]:
+        """The figures as (label, text), with the best preset if `trials` holds any."""
+
+        def over(name: str, seconds: float | None) -> str:
+            if seconds is None:
+                return f"unknown, since {name} did not run"
+            return f"{seconds / self.seconds:.2f}x {name} ({format_seconds(seconds)})"
+
+        timed = preset_trials(trials)
+        against_presets = [
+            ("over presets", f"{over(name, trial.seconds)}, the best preset of {len(timed)} timed")
+            for name, trial in timed.items()
+        ]
         repaid = "never" if self.baseline_seconds else "unknown"
         found = f"{self.trials} trials" if self.source == "search" else f"from the {self.source}"
         return [
             ("time", format_seconds(self.seconds)),
             ("GFLOP/s", f"{self.gflops:.3g}"),
-            ("speed-up", ", ".join(speedups) or f"unknown, as {self.baseline} did not run"),
+            ("speed-up", over(self.baseline, self.baseline_seconds)),
+            *against_presets[:1],
             ("bytes a nonzero", f"{self.bytes_per_nonzero:.2f}"),
             ("break-even", repaid if self.break_even is None else f"{self.break_even:,} products"),
             ("search", f"{found} in {self.search_seconds:.2f} s"),
@@ -176,11 +182,6 @@ def preset_trials(trials: Iterable[Trial]) -> dict[str, Trial]:
     plans = presets(timed[0].plan.dtype) if timed else {}
     found = {n: t for t in timed for n, plan in plans.items() if n == t.origin or plan == t.plan}
     return dict(sorted(found.items(), key=lambda item: item[1].seconds or 0.0))
-
-
-def best_preset(trials: Iterable[Trial]) -> tuple[str, float] | None:
-    """The fastest preset's name and seconds."""
-    return next(((name, t.seconds or 0.0) for name, t in preset_trials(trials).items()), None)
 
 
 def format_seconds(seconds: float) -> str:

@@ -64,6 +64,7 @@ def test_the_page_says_what_differs(command, runs):
     page = Path("report.html").read_text()
     wanted = "8.00x", "0.50x", "2.00x, the geometric mean of 2", 'alt="Performance profile"'
     wanted += "only in base", "only in less", "machines differ", "&lt;i&gt;sort_rows", "too slow"
+    wanted += ("a search timed: 2 of the 6",)
     assert [words for words in wanted if words not in page] == []
     assert (page.count("on different machines"), "<td>seed</td>" in page) == (1, False)
 
