@@ -17,6 +17,7 @@ from sparsepath.kernels.devices import backend_for
 from sparsepath.matrices.canonical import canonical
 from sparsepath.matrices.features import symmetry
 from sparsepath.matrices.readers.reading import matrix_name, read_matrix
+from sparsepath.matrices.tolerance import approximate
 from sparsepath.matrices.values import with_values
 from sparsepath.operator import Operator, is_cupy, operator_for, to_scipy
 from sparsepath.product import Pair, Product
@@ -85,6 +86,7 @@ def tune(
     matrix = _matrix(A, dtype, backend)
     name = matrix_name(A) if isinstance(A, str | os.PathLike) else None
     header = None if log is None else make_header(matrix, name, backend.device, options)
+    matrix = approximate(matrix, options.tolerance)
     if transpose and options.budget and symmetry(matrix) == "general":
         options = replace(options, budget=options.budget / 2)
 
@@ -96,7 +98,7 @@ def tune(
             candidate, result = find_kernel(side, backend, options, writer, cache, progress, since)
         return Product(side, candidate.resident, candidate.run, result)
 
-    pair = Pair(tuned(matrix, backend), backend, rounds=dtype is not None)
+    pair = Pair(tuned(matrix, backend), backend, may_round=dtype is not None)
     if transpose:
         pair.add_transpose(tuned)
     return operator_for(pair)
@@ -122,9 +124,11 @@ def build(
 
 
 def in_common_dtype(matrix: sp.csr_array, plan: Plan) -> tuple[sp.csr_array, Plan]:
+    """The matrix that the plan multiplies by, within its tolerance, and the plan in its dtype."""
     dtype = np.result_type(matrix.dtype, plan.dtype)
     widened = with_values(matrix, matrix.data.astype(dtype, copy=False))
-    return widened, replace(plan, trunk=(Input(dtype.name), *plan.trunk[1:]))
+    start = replace(plan.find(Input) or Input(), dtype=dtype.name)
+    return approximate(widened, start.tolerance or 0), replace(plan, trunk=(start, *plan.trunk[1:]))
 
 
 def _backend(A: Any, device: str | None, threads: int | None) -> Backend:

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,6 @@ from sparsepath import Plan, build
 from sparsepath import strategies as s
 from sparsepath.graph import strategy_graph
 from sparsepath.matrices.canonical import canonical
-from sparsepath.strategies.warps import FillWarps
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = ROOT / "examples" / "poisson.mtx"
@@ -106,7 +106,7 @@ NODES = {
     "warp_split": st.builds(s.WarpSplit, COUNTS),
     "thread_split": st.builds(s.ThreadSplit, COUNTS),
     "thread_nnz": st.builds(s.ThreadNnz, COUNTS),
-    "fill_warps": st.builds(FillWarps, st.sampled_from([1, 2, 5, 32])),
+    "fill_warps": st.builds(s.FillWarps, st.sampled_from([1, 2, 5, 32])),
     "warp_lanes": st.builds(s.WarpLanes, st.sampled_from([1, 2, 4, 8, 16, 32, 64])),
     "narrow_columns": st.builds(s.NarrowColumns, st.sampled_from([8, 16])),
     "dictionary_values": st.builds(s.DictionaryValues, st.sampled_from([4, 8, 16])),
@@ -145,7 +145,10 @@ def problems(draw):
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     dtype, distinct = draw(st.sampled_from(DTYPES)), draw(st.sampled_from([None, 1, 9]))
     kind = draw(st.sampled_from(AWKWARD[:4] * 3 + AWKWARD))
-    return awkward_matrix(kind, rng, dtype, distinct), draw(plans(dtype, distinct)), rng
+    matrix, plan = awkward_matrix(kind, rng, dtype, distinct), draw(plans(dtype, distinct))
+    if "renumber" in plan.names and draw(st.integers(0, 5)):  # It leaves other shapes alone.
+        matrix = matrix[: min(matrix.shape), : min(matrix.shape)]
+    return matrix, plan, rng
 
 
 TOLERANCES = st.sampled_from([1e-16, 1e-14, 1e-10, 1e-7, 1e-3, 0.3])
@@ -180,7 +183,8 @@ def assert_within(matrix, near, tolerance):
 
 def built(matrix, plan, vectors, device="cpu"):
     """The plan's operator, as if it had been chosen for blocks of this many vectors."""
-    return build(matrix, plan, device=device)
+    start = replace(plan.trunk[0], vectors=vectors if vectors > 1 else None)
+    return build(matrix, replace(plan, trunk=(start, *plan.trunk[1:])), device=device)
 
 
 def assert_product(matrix, x, y):

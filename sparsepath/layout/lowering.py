@@ -12,8 +12,9 @@ from sparsepath.layout.partitioner import PackedBand, Partitioner, Warps
 from sparsepath.layout.parts import BandLayout, Layout, Part
 from sparsepath.layout.slots import add_plain_values
 from sparsepath.layout.streams import lower_stream
-from sparsepath.strategies import Band, CpuExecution
-from sparsepath.strategies.partition import Shape, expand, offsets
+from sparsepath.matrices.numbering import Renumbered
+from sparsepath.strategies import Band, CpuExecution, Renumber
+from sparsepath.strategies.partition import NO_ENTRY, Shape, expand, offsets
 from sparsepath.system.device import Device
 from sparsepath.system.memory import Array, check_memory
 
@@ -27,8 +28,25 @@ class TooLargeError(MemoryError):
 
 def lower(plan: Plan, partitioner: Partitioner, most_slots: float = math.inf) -> Layout:
     """Raises MemoryError before allocating a layout that is too large, and MisfitError."""
+    node = plan.find(Renumber)
+    if node and node.runs_on(partitioner.device) and (found := partitioner.renumbered()):
+        renumbered, inner = found
+        return _renumbered(lower(plan, inner, most_slots), renumbered)
     layout = lower_structure(plan, partitioner, partitioner.packed(plan)[0], most_slots)
     add_plain_values(layout, partitioner.matrix.data)  # Last, when the partition has been freed.
+    return layout
+
+
+def _renumbered(layout: Layout, renumbered: Renumbered) -> Layout:
+    """The layout of a renumbered matrix, made to take the user's vectors and values."""
+    twins = (pairs for band in layout.bands for pairs in (band.twins, band.unequal_twins))
+    positions = [*(part.sources for part in layout.parts()), *twins]
+    origin = np.append(renumbered.origin, renumbered.origin.dtype.type(NO_ENTRY))  # At index -1.
+    for array in positions:
+        if array is not None:
+            array[...] = origin[array]
+    layout.numbering.add_array("order", renumbered.order)
+    layout.numbering.add_array("places", renumbered.places)
     return layout
 
 
@@ -164,7 +182,11 @@ def _lower_band(
         return layout
     layout.fields.add_table("ready", mirror.ready)
     return replace(
-        layout, tile_blocks=mirror.tile_blocks, twins=mirror.twins, hermitian=mirror.hermitian
+        layout,
+        tile_blocks=mirror.tile_blocks,
+        twins=mirror.twins.copy(),
+        unequal_twins=mirror.unequal_twins.copy(),
+        hermitian=mirror.hermitian,
     )
 
 

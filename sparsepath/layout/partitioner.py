@@ -1,6 +1,7 @@
 """Applying a plan's strategies to a matrix, and packing the threads that result into warps."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from sparsepath.graph import Plan
+from sparsepath.matrices.numbering import Renumbered, renumbered
 from sparsepath.strategies import Band, Move, Stage, Strategy, Trunk
 from sparsepath.strategies.base import blamed_on
 from sparsepath.strategies.partition import Shape, Stream, subdivide
@@ -53,6 +55,7 @@ class Partitioner:
 
     Plans that begin alike share the results of slow strategies, as far as `keep_bytes` allows.
     With `numbers`, the matrix is those rows of a larger one, and is only counted.
+    `renumbering` gives `renumbered(matrix)`, for a caller who keeps that.
     """
 
     def __init__(
@@ -61,14 +64,31 @@ class Partitioner:
         device: Device,
         keep_bytes: int = 0,
         numbers: Array | None = None,
+        renumbering: Callable[[], Renumbered] | None = None,
     ) -> None:
         self.matrix, self.device, self._numbers = matrix, device, numbers
-        self._shares = keep_bytes > 0
+        self._keep_bytes = keep_bytes
+        self._renumbering: Callable[[], Renumbered] | None = renumbering or (
+            lambda: renumbered(matrix, device.host_threads)
+        )
+        self._inner: tuple[Renumbered, Partitioner] | None = None
         self._capacity = keep_bytes // (8 * matrix.nnz + 32 * matrix.shape[0] + 1)
         self._recent: dict[tuple[Any, ...], tuple[Any, Idle]] = {}
         self._lasting: dict[tuple[Any, ...], tuple[Any, Idle]] = {}
         """The results of slow strategies on the whole matrix, which are few and dear."""
         self._lock = threading.Lock()
+
+    def renumbered(self) -> tuple[Renumbered, "Partitioner"] | None:
+        """The matrix renumbered, and its partitioner. None if it is not square, or is that one."""
+        rows, columns = self.matrix.shape
+        if self._renumbering is None or not 0 < rows == columns:
+            return None
+        with self._lock:
+            if self._inner is None:
+                found = self._renumbering()
+                inner = Partitioner(found.matrix, self.device, self._keep_bytes)
+                inner._renumbering, self._inner = None, (found, inner)
+            return self._inner
 
     def bands(self, plan: Plan) -> list[Band]:
         return self._partition(plan)[0]
@@ -101,7 +121,7 @@ class Partitioner:
             before, idle = self._follow(at, start, trunk, path[:-1])
             after = self._apply(node, before)
             result = after, (idle | {(at, node)} if node.is_idle(before, after) else idle)
-        if node.slow and self._shares:
+        if node.slow and self._keep_bytes:
             with self._lock:
                 kept = self._lasting if node.stage < Stage.COMPRESS else self._recent
                 kept.pop(key, None)

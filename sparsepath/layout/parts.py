@@ -5,7 +5,7 @@ those sums. Then the block writes them to y or, for a row that it shares, to a p
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
 import numpy as np
@@ -94,6 +94,8 @@ class BandLayout:
     """With mirrored parts, the positions of values that must stay equal. Then the field `ready`
     gives each block the rows of y that it is the first to touch."""
     hermitian: bool = False
+    unequal_twins: Array | None = None
+    """Likewise, the pairs that are stored twice because their values differ."""
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,17 @@ class Layout:
     """For rows that blocks share: split_rows, split_partials (boundaries), partial_owner."""
     split_rows: int
     partials: int
+    numbering: Fields = field(default_factory=lambda: Fields("numbering"))
+    """Where the bands number rows and columns their own way: `order`, the user's number for each
+    of theirs, and `places`, its inverse."""
+
+    @property
+    def is_renumbered(self) -> bool:
+        return "order" in self.numbering
+
+    def in_own_order(self) -> "Layout":
+        """The layout for an x and a y that are already numbered as its bands are."""
+        return replace(self, numbering=Fields("numbering"))
 
     def parts(self) -> Iterator[Part]:
         for band in self.bands:
@@ -118,7 +131,7 @@ class Layout:
         owners = [band.fields for band in self.bands] + [part.fields for part in self.parts()]
         return {
             f"{fields.prefix}_{name}": array
-            for fields in (*owners, self.fixup)
+            for fields in (*owners, self.fixup, self.numbering)
             for name, array in fields.arrays.items()
         }
 
@@ -142,7 +155,7 @@ class Variant:
     dtype: np.dtype
     """Of x and y: the matrix's, or its double-precision twin."""
     vectors: int = 1
-    """Columns of x and y, in row-major order. A power of two."""
+    """Columns of x and y, in row-major order."""
     conjugate: bool = False
 
     @property

@@ -20,6 +20,10 @@ CHUNK = 2**16
 """Slots that are encoded at a time, while they are in the cache."""
 
 
+class StaleLayoutError(MisfitError):
+    """New values fit the layout's plan, but it would lay them out in another way."""
+
+
 def _gather_slots(values: Array, sources: Array, slots: Array) -> None:
     """The value of each slot, in the form that `strategies.encoding` describes."""
     bits = reals(values).view(f"u{values.real.itemsize}")
@@ -101,6 +105,9 @@ def prepare_values(layout: Layout, values: Array) -> Callable[[], None]:
     for band in layout.bands:
         if band.twins is not None and not _still_twins(band, band.twins, values, threads):
             raise MisfitError("symmetric_half does not fit: the values are no longer symmetric")
+        apart = band.unequal_twins
+        if apart is not None and apart.size and are_twins(values, apart, band.hermitian).any():
+            raise StaleLayoutError("symmetric_half would now store other pairs once")
     encoded = [(part, _encode(part, values, threads)) for part in layout.parts()]
 
     def commit() -> None:

@@ -31,7 +31,8 @@ class Operator(LinearOperator):
     @property
     def result(self) -> Result | None:
         """What the search measured. None for an operator that `build` made."""
-        return self._pair.side(self._view)[0].result
+        with self._pair.backend.entered():
+            return self._pair.side(self._view)[0].result
 
     @property
     def device(self) -> str:

@@ -14,8 +14,9 @@ import scipy.sparse as sp
 from sparsepath.kernels.backend import Backend, Run
 from sparsepath.layout.parts import Variant
 from sparsepath.matrices.features import value_symmetry
+from sparsepath.matrices.tolerance import approximate
 from sparsepath.matrices.updates import holds_exactly, values_on_pattern
-from sparsepath.matrices.values import same_pattern, transposed
+from sparsepath.matrices.values import same_pattern, transposed, with_values
 from sparsepath.product.blocks import BlockRun, block_run
 from sparsepath.product.single import Product
 from sparsepath.system.memory import Array
@@ -48,9 +49,9 @@ class Transpose:
 
 
 class Pair:
-    def __init__(self, product: Product, backend: Backend, rounds: bool = False) -> None:
+    def __init__(self, product: Product, backend: Backend, may_round: bool = False) -> None:
         self.backend, self.dtype, self.shape = backend, product.matrix.dtype, product.matrix.shape
-        self.may_round = rounds
+        self.may_round = may_round
         """The user chose the dtype, so new values may be rounded to it."""
         self.runs: list[Run] = [not_ready] * (View.ADJOINT + 1)
         """For each view, the kernel for one vector of the matrix's dtype, once it is compiled."""
@@ -89,7 +90,7 @@ class Pair:
         with self._settled():
             if not view & View.TRANSPOSED:
                 return self._product, conjugate
-            transpose = self.add_transpose(Product.predict)
+            transpose = self.add_transpose(self._product.predict_like)
             return transpose.product or self._product, conjugate != transpose.conjugate
 
     def kernel(self, view: View, variant: Variant) -> Run:
@@ -142,6 +143,8 @@ class Pair:
                 f"the operator's {self.dtype} would round these {matrix.dtype} values: "
                 "convert them first, or pass dtype= to tune"
             )
+        if tolerance := self._product.tolerance:
+            values = approximate(with_values(self._product.matrix, values), tolerance).data
         product, write = self._product.prepare(values, self.backend)
         writes, transpose = [write], self._transpose
         if transpose and transpose.product:

@@ -1,5 +1,6 @@
 """A matrix on its device: one layout, and the kernels that have been compiled for it."""
 
+import contextlib
 from collections.abc import Callable
 
 import scipy.sparse as sp
@@ -9,7 +10,7 @@ from sparsepath.kernels.backend import Backend, Resident, Run
 from sparsepath.layout.lowering import lower
 from sparsepath.layout.partitioner import Partitioner
 from sparsepath.layout.parts import Variant
-from sparsepath.layout.slots import prepare_values
+from sparsepath.layout.slots import StaleLayoutError, prepare_values
 from sparsepath.matrices.values import with_values
 from sparsepath.strategies import MisfitError
 from sparsepath.system.memory import Array
@@ -31,17 +32,23 @@ class Product:
 
     @classmethod
     def build(
-        cls, matrix: sp.csr_array, plan: Plan, backend: Backend, result: Result | None = None
+        cls,
+        matrix: sp.csr_array,
+        plan: Plan,
+        backend: Backend,
+        result: Result | Callable[[], Result] | None = None,
     ) -> "Product":
         resident = backend.load(lower(plan, Partitioner(matrix, backend.device)))
         return cls(matrix, resident, result=result)
 
-    @classmethod
-    def predict(cls, matrix: sp.csr_array, backend: Backend) -> "Product":
-        from sparsepath.tuner.tuning import predicted
+    def predict_like(self, matrix: sp.csr_array, backend: Backend) -> "Product":
+        """The predicted product of another matrix, for this one's tolerance and vectors."""
+        from sparsepath.tuner.options import Options
+        from sparsepath.tuner.tuning import find_kernel
 
-        candidate, result = predicted(matrix, backend)
-        return cls(matrix, candidate.resident, candidate.run, result)
+        options = Options(budget=0, vectors=self.vectors, tolerance=self.tolerance)
+        candidate, result = find_kernel(matrix, backend, options)
+        return Product(matrix, candidate.resident, candidate.run, result)
 
     @property
     def plan(self) -> Plan:
@@ -51,6 +58,11 @@ class Product:
     def vectors(self) -> int:
         """The columns of the product that the plan was chosen for."""
         return int(self.plan.trunk[0].parameters.get("vectors", 1))
+
+    @property
+    def tolerance(self) -> float:
+        """How far `matrix` may be from the user's."""
+        return float(self.plan.trunk[0].parameters.get("tolerance", 0))
 
     @property
     def result(self) -> Result | None:
@@ -69,8 +81,12 @@ class Product:
         completes it. Until that call, this product is as it was."""
         try:
             write = prepare_values(self.resident.layout, values)
-        except MisfitError:
-            return Product.predict(with_values(self.matrix, values.copy()), backend), lambda: None
+        except MisfitError as misfit:
+            matrix = with_values(self.matrix, values.copy())
+            with contextlib.suppress(MisfitError):
+                if isinstance(misfit, StaleLayoutError):
+                    return Product.build(matrix, self.plan, backend, self._result), lambda: None
+            return self.predict_like(matrix, backend), lambda: None
 
         def commit() -> None:
             write()

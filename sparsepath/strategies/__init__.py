@@ -36,7 +36,7 @@ from sparsepath.strategies.threads import (
     WarpRows,
     WarpSplit,
 )
-from sparsepath.strategies.trunk import BandRows, Compress, Input, SortRows
+from sparsepath.strategies.trunk import BandRows, Compress, Input, Renumber, SortRows
 from sparsepath.strategies.values import ConstantValues, DictionaryValues, NarrowValues, StepValues
 from sparsepath.strategies.warps import FillWarps
 from sparsepath.system.device import Device
@@ -67,6 +67,7 @@ __all__ = [
     "NarrowValues",
     "PadRows",
     "PlanError",
+    "Renumber",
     "RowRuns",
     "SharedColumns",
     "SortRows",

@@ -29,6 +29,7 @@ class Stage(IntEnum):
     INPUT = 0
     EXECUTION = 10
     SWEEP = 15
+    NUMBERING = 17
     ORDER = 20
     BAND = 30
     COMPRESS = 40
@@ -174,6 +175,8 @@ def whole(least: int = 1, most: int = 2**31 - 1, default: Any = MISSING) -> Any:
 
 def real(above: float, most: float = math.inf, default: Any = MISSING) -> Any:
     def accepts(value: Any) -> bool:
+        if value is None is default:
+            return True
         return isinstance(value, int | float) and math.isfinite(value) and above < value <= most
 
     wanted = f"a number above {above}" + (f" and at most {most}" if most < math.inf else "")

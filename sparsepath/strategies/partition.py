@@ -133,6 +133,8 @@ class Mirror:
     """It has the same blocks, and the rest of the path is applied to it too."""
     twins: Array
     """Two rows of positions in the matrix's values: each entry's, and its image's."""
+    unequal_twins: Array
+    """Likewise, for the pairs that stay apart because their values differ."""
     hermitian: bool
     tile_blocks: int
     """Entries add to the rows of later blocks, within runs of this many."""

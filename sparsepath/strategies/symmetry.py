@@ -70,9 +70,10 @@ class SymmetricHalf(Strategy):
         upper, lower = _pair_up(band.indptr, band.columns, tile_edges, band.matrix_columns, alike)
         twins = np.array([band.sources[upper], band.sources[lower]])
         equal = are_twins(band.values, twins, self.hermitian)
-        if not equal.all():
+        unequal = twins[:, ~equal]
+        if unequal.size:
             upper, lower, twins = upper[equal], lower[equal], twins[:, equal]
-        return self._halved(band, upper, lower, twins)
+        return self._halved(band, upper, lower, twins, unequal)
 
     def apply_to_sample(self, band: Band, numbers: Array) -> Band:
         """An entry's image is seldom in the sample, so each is trusted to have a twin."""
@@ -86,27 +87,28 @@ class SymmetricHalf(Strategy):
         in_tile = band.columns // tile_rows == numbers[row] // tile_rows
         upper = np.flatnonzero(in_tile & (band.columns >= node_stop[row]))
         lower = np.flatnonzero(in_tile & (band.columns < node_start[row]))
-        return self._halved(band, upper, lower, np.zeros((2, 0), np.int32))
+        return self._halved(band, upper, lower, *np.zeros((2, 2, 0), np.int32))
 
     def is_idle(self, before: Band, after: Band) -> bool:
-        return after.mirror is None
+        return after.mirror is None or not len(after.mirror.half.columns)
 
     def _tile_blocks(self, band: Band) -> int:
         return -(-(len(band.blocks) - 1) // self.tiles)
 
-    def _halved(self, band: Band, upper: Array, lower: Array, twins: Array) -> Band:
+    def _halved(self, band: Band, upper: Array, lower: Array, twins: Array, unequal: Array) -> Band:
         """The entries `upper` move to the mirrored half, and the entries `lower` are dropped."""
-        if not len(upper):
+        if not (len(upper) or unequal.size):
             return band
         kept = np.ones(len(band.columns), bool)
         kept[upper] = kept[lower] = False
         half = _subset(band, upper)
 
         # Before a block runs, y must be ready as far as its entries, padded ones too, reach.
-        last = half.columns.take(half.indptr[1:] - 1, mode="clip") * (half.lengths > 0)
+        last, filled = np.zeros(len(half.rows), np.int64), half.lengths > 0
+        last[filled] = half.columns[half.indptr[1:][filled] - 1]
         reach = np.maximum.reduceat(last + WIDEST_PATCH * (last > 0), band.blocks[:-1])
         ready = np.append(0, np.maximum.accumulate(np.maximum(reach, band.blocks[1:])))
-        mirror = Mirror(half, twins, self.hermitian, self._tile_blocks(band), ready)
+        mirror = Mirror(half, twins, unequal, self.hermitian, self._tile_blocks(band), ready)
         return replace(_subset(band, np.flatnonzero(kept)), mirror=mirror)
 
 

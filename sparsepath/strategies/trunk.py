@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from sparsepath.matrices.canonical import DTYPES, offset_type
 from sparsepath.strategies.base import (
     Choices,
     Context,
+    Move,
     PlanError,
     Stage,
     Strategy,
@@ -24,20 +26,58 @@ from sparsepath.system.memory import Array
 from sparsepath.system.threads import in_slices
 
 MAX_BANDS = 32
+LEAST_SCATTER = 16
+"""Of `Features.scatter`. A mesh that is numbered at random has 20 to 70, and a random graph 8."""
 
 
 @register
 @dataclass(frozen=True)
 class Input(Strategy):
-    """The canonical matrix, read once for all trials."""
+    """The canonical matrix, and the product that is wanted of it."""
 
     name = "input"
     stage = Stage.INPUT
     dtype: str = one_of(*DTYPES, default="float64")
+    tolerance: float | None = real(above=0, most=1, default=None)
+    """The operator multiplies by `matrices.tolerance.approximate` of the matrix."""
+    vectors: int | None = whole(least=2, default=None)
+    """Blocks of this many columns in C order run on the layout, which was chosen for them."""
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {name: value for name, value in super().parameters.items() if value is not None}
 
     @classmethod
     def choices(cls, context: Context) -> Choices:
         return {"dtype": (context.matrix.dtype,)}
+
+
+@register
+@dataclass(frozen=True)
+class Renumber(Strategy):
+    """Numbers rows and columns breadth first, so that the neighbours of a node lie together in x.
+
+    The path 0-3-1-2 becomes 0-1-2-3. Each product takes x into that order and y back from it.
+    The lowering does this before all other strategies, and only to a square matrix.
+    """
+
+    name = "renumber"
+    stage = Stage.NUMBERING
+    only_on = "cpu"
+    sample_misjudges = True
+
+    @classmethod
+    def promising(cls, context: Context) -> bool:
+        matrix = context.matrix
+        x_bytes = matrix.columns * np.dtype(matrix.dtype).itemsize
+        return (
+            x_bytes > context.device.core_cache_bytes
+            and getattr(matrix, "scatter", 1) > LEAST_SCATTER
+        )
+
+    @classmethod
+    def openings(cls, context: Context) -> list[Move]:
+        return [(cls(),)]
 
 
 @register

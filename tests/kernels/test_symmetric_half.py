@@ -1,3 +1,4 @@
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -39,7 +40,13 @@ def test_any_path_after_it(seed, execution, half, path):
     upper.resize(2 * upper.shape[:1])
     matrix = sp.csr_array(upper + (upper.conj() if half.hermitian else upper).T)
     matrix.data[::50] = 7  # Some pairs differ, and must stay apart.
-    trunk = s.Input(str(dtype)), execution, s.AlternateSweeps(), s.Compress()
+    trunk = (
+        s.Input(str(dtype)),
+        execution,
+        s.AlternateSweeps(),
+        *[s.Renumber()][: seed % 2],
+        s.Compress(),
+    )
     count = int(rng.choice([1, 1, 1, 3, 4, 11]))
     op = built(matrix, Plan.of(*trunk, half, *filter(None, path)), count)
     shape = (matrix.shape[0], count)[: min(count, 2)]
@@ -92,6 +99,18 @@ def test_new_values_keep_it_while_they_are_symmetric():
         op.update_values(new)
         assert (op.plan == plan) == keeps
         assert_product(new, x, op @ x)
+
+
+@pytest.mark.parametrize("share_unequal", [0.3, 1])
+def test_after_new_values_it_has_the_bits_of_a_fresh_build(share_unequal):
+    matrix, x = gallery.mesh(500, symmetric=True), np.cos(np.arange(500.0))
+    before, rng = matrix.copy(), np.random.default_rng(0)
+    before.data += rng.random(matrix.nnz) * (rng.random(matrix.nnz) < share_unequal)
+    op = sparsepath.build(before, plan := plan_of(s.SymmetricHalf(64, 2)))
+    op.update_values(matrix)
+    assert op.plan == plan
+    for twin in (pickle.loads(pickle.dumps(op)), sparsepath.build(matrix, plan)):
+        np.testing.assert_array_equal(op @ x, twin @ x)
 
 
 def test_it_is_predicted_for_blocks_beyond_the_cache(monkeypatch):

@@ -4,6 +4,7 @@ import numpy as np
 
 from sparsepath.kernels.backend import Run, panels
 from sparsepath.kernels.cpu.generator import band_kernel, fixup_kernel
+from sparsepath.kernels.cpu.permute import in_users_order
 from sparsepath.kernels.cpu.phases import Phase, Program, tile_cost
 from sparsepath.layout.parts import Layout, Variant
 from sparsepath.strategies import AlternateSweeps, CpuExecution
@@ -26,7 +27,7 @@ def layout_program(layout: Layout, variant: Variant) -> Program:
         if layout.split_rows:
             fixup = fixup_kernel(layout, variant, panel)
             phases.append(Phase.single(fixup.routine(), layout.split_rows))
-    return Program(
+    program = Program(
         phases,
         layout.device,
         variant.dtype,
@@ -35,6 +36,7 @@ def layout_program(layout: Layout, variant: Variant) -> Program:
         scratch_bytes=layout.partials * min(2 * variant.row_reals, width) * variant.real.itemsize,
         alternates=layout.plan.find(AlternateSweeps) is not None,
     )
+    return in_users_order(program, layout, variant) if layout.is_renumbered else program
 
 
 def compile_layout(layout: Layout, variant: Variant) -> Run:

@@ -9,17 +9,15 @@ from sparsepath.layout.partitioner import Warps
 from sparsepath.strategies import (
     Band,
     BandRows,
-    BlockNnz,
     BlockRows,
     BlockSplit,
     Context,
     CudaExecution,
+    FillWarps,
     NarrowColumns,
     SortRows,
     SortThreads,
-    ThreadRow,
     ThreadSplit,
-    WarpRows,
 )
 
 CONSTANTS = {
@@ -59,19 +57,13 @@ def _dependent_loads(execution: CudaExecution, band: Band, warps: Warps) -> floa
 def skeletons(context: Context) -> Iterator[Wish]:
     matrix = context.matrix
     in_memory = matrix.csr_bytes > context.device.last_cache_bytes
-    execution = CudaExecution(4, 4, streaming=in_memory)
-    narrow = NarrowColumns(16)
+    lengths, narrow = matrix.lengths, NarrowColumns(16)
+    execution = CudaExecution(4, 8 if in_memory else 4, streaming=in_memory)
     # A small matrix is bound by latency, so its threads are short.
-    work = 16 if in_memory else 4
+    work = 16 if in_memory else 4 if matrix.nnz < 10**6 else 8
+    huge = (BlockSplit(128 * 2 * work), ThreadSplit(2 * work), narrow)
+    bands = (BandRows(128, 64 * work, 32),) if lengths.longest >= 64 * work else ()
     yield (execution,), [(BlockRows(128), ThreadSplit(32), SortThreads(), narrow)]
-    yield (execution,), [(BlockRows(128), ThreadRow(), narrow)]
-    yield (execution,), [(BlockNnz(128 * work), ThreadSplit(work), SortThreads(), narrow)]
-    for lanes in (2, 4, 8, 32):
-        rows = 32 // lanes
-        split = ThreadSplit(max(1, -(-int(matrix.lengths.mean) // lanes)))
-        yield (execution,), [(BlockRows(4 * rows), WarpRows(rows), split, narrow)]
-    for window in (1024, None):
-        trunk = (execution, SortRows(1, window), BandRows(2 * work, 1024, 32))
-        middle = (BlockNnz(128 * work), ThreadSplit(work), narrow)
-        huge = (BlockSplit(512 * work), ThreadSplit(work), narrow)
-        yield trunk, [(BlockRows(128), ThreadRow(), narrow), middle, middle, huge]
+    for nnz, order in ((work, ()), (2 * work, ()), (2 * work, (SortRows(1, 1024),))):
+        filled = (FillWarps(nnz), narrow)
+        yield (execution, *order, *bands), [filled, filled, huge]

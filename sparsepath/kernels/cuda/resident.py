@@ -34,9 +34,8 @@ class CudaResident:
     def refresh_values(self) -> None:
         """On the current stream, so that products which are queued there keep the old values."""
         with self._gpu.entered():
-            for part in self.layout.parts():
-                for name in {"values", "table", "live"} & part.fields.arrays.keys():
-                    self._arrays[f"{part.fields.prefix}_{name}"].set(part.fields.arrays[name])
+            for name, array in self.layout.value_arrays().items():
+                self._arrays[name].set(array)
             self._gpu.cupy.cuda.get_current_stream().synchronize()
 
     def compile(self, variant: Variant) -> Run:
