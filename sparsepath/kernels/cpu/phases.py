@@ -21,9 +21,9 @@ SYMBOL = "run_blocks"
 TILES_PER_THREAD = 48
 """Enough that a thread which ends early can take over work in small pieces."""
 LEAST_TILE_COST = 1500
-"""Claiming a tile takes some fifty cycles."""
-LEAST_BORROWING_COST = 40_000
-"""A call on OpenBLAS's threads takes about a microsecond longer than one on our own."""
+"""Claiming a tile takes some fifty cycles, and releasing the GIL a hundred."""
+LEAST_BORROWING_COST = 20_000
+"""For each thread. A call on OpenBLAS's threads takes up to a microsecond longer than on ours."""
 CACHE_LINE = 64
 _TILE = np.dtype(structures.Tile)
 
@@ -66,7 +66,7 @@ class Phase:
     @classmethod
     def single(cls, routine: Routine, count: int) -> "Phase":
         """One tile, from 0 to `count`, which the calling thread runs."""
-        return cls([routine], np.array([[0, 0, count]]), np.array([0, 1]))
+        return cls([routine], np.array([[0, 0, count]]), np.array([0, 1]), cost=count)
 
     @classmethod
     def balanced(
@@ -144,7 +144,7 @@ class Program:
         dtype, pool = np.dtype(self.dtype.char), runtime().pool
         scalar_types = (float, complex) if dtype.kind == "c" else (float,)
         threads = max(phase.threads for phase in self.phases)
-        is_long = sum(phase.cost for phase in self.phases) >= LEAST_BORROWING_COST * threads / 2
+        cost = sum(phase.cost / phase.threads for phase in self.phases)
         scratch_bytes = _whole_lines(self.scratch_bytes)
         memory_bytes = scratch_bytes + threads * self.workspace_bytes + 1  # malloc(0) may be null.
         fields = structures.Program(
@@ -159,7 +159,8 @@ class Program:
             phases=ctypes.addressof(phases),
             phase_count=len(phases),
             threads=threads,
-            may_borrow=threads > 1 and is_long and pool.read_clock is not None,
+            may_borrow=threads > 1 and cost >= LEAST_BORROWING_COST and pool.read_clock is not None,
+            keeps_gil=cost < LEAST_TILE_COST and not self.any_width,
             memory_bytes=memory_bytes,
             scratch_bytes=scratch_bytes,
             workspace_bytes=self.workspace_bytes,

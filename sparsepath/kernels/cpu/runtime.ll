@@ -327,14 +327,21 @@ define void @roll_call(ptr %seat) nounwind {
   ret void
 }
 
-; Run a program without the GIL: on borrowed threads, on our own, or alone while the pool is held.
+; Run a program: on borrowed threads, on our own, or alone while the pool is held.
 define internal void @run(ptr %program, ptr %call, i64 %backwards) nounwind {
 entry:
   %pool = get Program.pool %program
   %state.at = field Pool.state %pool
   %threads = get Program.threads %program
   %parallel = icmp ugt i64 %threads, 1
-  br i1 %parallel, label %ask, label %alone
+  br i1 %parallel, label %ask, label %serial
+serial:
+  %keeps_gil = get Program.keeps_gil %program
+  %is_brief = icmp ne i64 %keeps_gil, 0
+  br i1 %is_brief, label %brief, label %alone
+brief:
+  call i64 @run_phases(ptr null, ptr %program, ptr %call, i64 %backwards, ptr null)
+  ret void
 ask:
   %lender = get Pool.lender %pool
   %lender_threads = get Pool.lender_threads %pool

@@ -59,6 +59,7 @@ class Program(ctypes.Structure):
         ("phase_count", c_int64),
         ("threads", c_int64),
         ("may_borrow", c_int64),
+        ("keeps_gil", c_int64),
         ("memory_bytes", c_int64),  # The scratch memory, and then a workspace for each thread.
         ("scratch_bytes", c_int64),
         ("workspace_bytes", c_int64),
