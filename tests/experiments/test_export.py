@@ -16,6 +16,13 @@ from sparsepath.matrices import gallery
 from tests.cases import EXAMPLE, problems, write_matrices
 from tests.emulation.cupy import COMPILER, emulated_source
 
+
+def symmetric_mesh(rows):
+    matrix = gallery.mesh(rows)
+    order = np.random.default_rng(0).permutation(matrix.shape[0])
+    return (matrix + matrix.T)[order][:, order].sorted_indices()
+
+
 START, COMPRESS = s.Input(), s.Compress()
 PLANS = {
     "bands": (gallery.huge_rows, presets()["csr_adaptive"]),
@@ -26,8 +33,16 @@ PLANS = {
         ),
     ),
     "half storage": (
-        lambda rows: (matrix := gallery.mesh(rows)) + matrix.T,
+        symmetric_mesh,
         sparsepath.Plan.of(START, COMPRESS, s.SymmetricHalf(), s.ThreadRow()),
+    ),
+    "reordering, split rows": (
+        gallery.huge_rows,
+        sparsepath.Plan.of(START, s.Renumber(), COMPRESS, s.BlockSplit(64), s.ThreadSplit(8)),
+    ),
+    "reordering, half storage": (
+        symmetric_mesh,
+        sparsepath.Plan.of(START, s.Renumber(), COMPRESS, s.SymmetricHalf(), s.ThreadRow()),
     ),
 }
 
@@ -80,6 +95,16 @@ def test_any_plan_and_dtype_runs_from_c(tmp_path_factory, problem):
     folder = tmp_path_factory.mktemp("export")
     export(matrix, plan, host_device(threads=2), folder)
     assert make_and_run(folder).startswith("correct")
+
+
+def test_an_export_multiplies_by_the_matrix_that_the_plans_tolerance_gives(command, tmp_path):
+    write_matrices(tmp_path, "a.mtx")
+    plan = sparsepath.Plan.of(s.Input(tolerance=1e-7), COMPRESS, s.ThreadRow(), s.NarrowValues(32))
+    plan.save("rounded.json")
+    assert command("export", "a.mtx", "--plan=rounded.json", "--output=out").status == 0
+    assert make_and_run("out").startswith("correct")
+    x, expected = np.fromfile("out/x.bin"), np.fromfile("out/expected.bin")
+    np.testing.assert_allclose(sparsepath.build("a.mtx", plan) @ x, expected, rtol=0, atol=1e-13)
 
 
 def test_an_export_replaces_only_what_an_export_wrote(command, tmp_path):
