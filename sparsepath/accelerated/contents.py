@@ -17,6 +17,11 @@ import scipy.sparse as sp
 from sparsepath.matrices.canonical import DTYPES, copied, unchecked
 from sparsepath.system.memory import Array
 
+ARRAY_NAMES = "data", "indices", "indptr"
+
+Members = weakref.WeakValueDictionary[int, Any]
+"""By their ids."""
+
 
 class Options(NamedTuple):
     threads: int | None = None
@@ -54,14 +59,19 @@ class Contents:
         """`arrays` are the data, indices and indptr of CSR. `is_constant` is the caller's promise
         that nobody changes them."""
         self.arrays, self.shape, self.options = arrays, shape, options
-        self.matrix = unchecked(sp.csr_array, tuple(map(_alias, arrays)), shape)
-        """The same memory, for kernels. It is never handed out."""
         self.visit = object()
         """Replaced each time that an array is handed out."""
-        self.borrowers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.borrowers: Members = weakref.WeakValueDictionary()
         """Copies of the matrix that have not needed arrays of their own yet."""
+        self.holders: Members = weakref.WeakValueDictionary()
+        """The matrices that keep an array among their attributes."""
         self._is_constant = is_constant
         self._verified: tuple[object, Snapshot | None] = None, None
+
+    @functools.cached_property
+    def matrix(self) -> sp.csr_array:
+        """The same memory, for kernels. It is never handed out."""
+        return unchecked(sp.csr_array, tuple(map(_alias, self.arrays)), self.shape)
 
     @functools.cached_property
     def suits_kernels(self) -> bool:
@@ -84,7 +94,12 @@ class Contents:
 
     def is_private(self) -> bool:
         """Whether no array, and no view of one, is held outside."""
-        return self._is_constant or all(map(self._is_private, range(len(self.arrays))))
+        for matrix in members(self.holders):
+            self.holders.pop(id(matrix), None)
+            for name in ARRAY_NAMES:
+                vars(matrix).pop(name, None)
+        aliases = arrays_of(self.matrix)
+        return self._is_constant or all(map(self._is_private, range(len(aliases))))
 
     def _is_private(self, at: int) -> bool:
         # An array is held by the tuple, its alias and the call. Every view holds the array that
@@ -106,6 +121,11 @@ class Contents:
                 snapshot = Snapshot(unchecked(sp.csr_array, copies, self.shape))
             self._verified = visit, snapshot
         return self.snapshot
+
+
+def members(group: Members) -> list[Any]:
+    """Unlike iterating, this is safe while another thread adds one."""
+    return [member for reference in group.valuerefs() if (member := reference()) is not None]
 
 
 def arrays_of(matrix: Any) -> tuple[Array, ...]:

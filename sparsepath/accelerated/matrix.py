@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
-from sparsepath.accelerated.contents import Contents, Options, arrays_of
+from sparsepath.accelerated.contents import ARRAY_NAMES, Contents, Options, arrays_of
 from sparsepath.accelerated.ledger import PROCESS
 from sparsepath.accelerated.side import Side
 from sparsepath.accelerated.storage import Storage
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 LEAST_DERIVED_NONZEROS = 50_000
 """A smaller result of arithmetic has SciPy's own class, whose other methods cost a little less."""
-_OURS = "_storage", "_is_derived"
 
 
 def accelerate(A: Any, *, threads: int | None = None, tolerance: float = 0.0) -> Any:
@@ -67,17 +66,22 @@ def side_of(A: Any, dtype: DTypeLike) -> Side:
     return Storage(contents, {}).side(A.format == "csc", np.dtype(dtype))
 
 
-def _array_property(number: int) -> property:
-    def get(self: "Accelerated") -> Array:
-        return self._storage.hand_out(number)
+class _HandedOut:
+    """Hands an array out, and keeps it among the matrix's attributes until it is recalled.
 
-    def assign(self: "Accelerated", array: Array) -> None:
-        if array is not get(self):
-            contents = self._storage.contents
-            arrays = *contents.arrays[:number], np.asarray(array), *contents.arrays[number + 1 :]
-            self._storage = self._storage.replaced(arrays, contents.shape)
+    So a loop over `A.data[k]` is as fast as with SciPy's class.
+    """
 
-    return property(get, assign)
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, matrix: Any, owner: type) -> Any:
+        if matrix is None:
+            return self
+        storage = matrix._storage
+        array = vars(matrix)[self._name] = storage.hand_out(ARRAY_NAMES.index(self._name))
+        storage.contents.holders[id(matrix)] = matrix
+        return array
 
 
 def _deriving(name: str) -> Callable[..., Any]:
@@ -100,6 +104,7 @@ class Accelerated:
     maxprint: int
     sum_duplicates: Callable[[], None]
     _plain: Any
+    _shape: tuple[int, ...]
     _transposed: bool
     _storage: Storage
     _is_derived = False
@@ -108,7 +113,19 @@ class Accelerated:
         """SciPy makes its results and temporaries by calling an operand's class."""
         return cls._plain(*arguments, **keywords)
 
-    data, indices, indptr = map(_array_property, range(3))
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Assigning `shape` in SciPy's old classes replaces the whole `__dict__`."""
+        if name not in (*ARRAY_NAMES, "_shape", "__dict__"):
+            object.__setattr__(self, name, value)
+        elif value is not getattr(self, name):
+            new: dict[str, Any] = vars(self) | dict(zip(ARRAY_NAMES, arrays_of(self), strict=True))
+            new |= value if name == "__dict__" else {name: value}
+            arrays = tuple(np.asarray(new.pop(name)) for name in ARRAY_NAMES)
+            shape = new["_shape"][:: -1 if self._transposed else 1]
+            new["_storage"] = self._storage.replaced(arrays, shape)
+            object.__setattr__(self, "__dict__", new)
+
+    data, indices, indptr = _HandedOut(), _HandedOut(), _HandedOut()
     _with_data, _binopt, _matmul_sparse, __getitem__, tocsr, tocsc = map(
         _deriving, ("_with_data", "_binopt", "_matmul_sparse", "__getitem__", "tocsr", "tocsc")
     )
@@ -142,24 +159,30 @@ class Accelerated:
         self.data[: len(data)] = data
 
     def __matmul__(self, other: Any) -> Any:
-        if type(other) is np.ndarray and other.shape == self._shape[1:]:
-            return self._matmul_vector(other)
-        return self._plain.__matmul__(self, other)
+        return self._multiply(other) if self._fits(other) else self._plain.__matmul__(self, other)
 
-    def _matmul_vector(self, other: Array) -> Array:
-        return self._multiply(other, 1, True)
+    def dot(self, other: Any) -> Any:
+        return self._multiply(other) if self._fits(other) else self._plain.dot(self, other)
 
-    def _matmul_multivector(self, other: Array) -> Array:
-        if other.ndim != 2:
-            return self._plain._matmul_multivector(self, other)
-        return self._multiply(other, other.shape[1], other.strides[1] == other.itemsize)
+    def _fits(self, other: Any) -> bool:
+        """Skipping SciPy's checks for such an operand pays for the ledger's bookkeeping."""
+        return type(other) is np.ndarray and 0 < other.ndim < 3 and len(other) == self._shape[1]
 
-    def _multiply(self, x: Array, columns: int, rows: bool) -> Array:
+    def _multiply(self, x: Array) -> Array:
         storage = self._storage
-        side = storage.side(self._transposed, x.dtype, columns, rows)
+        if x.ndim == 1:
+            side = storage.side(self._transposed, x.dtype)
+        elif x.ndim > 2:
+            return self._reader()._matmul_multivector(x)
+        elif (columns := x.shape[1]) == 1:
+            return self._multiply(x.ravel()).reshape(-1, 1)
+        else:
+            side = storage.side(self._transposed, x.dtype, columns, x.strides[1] == x.itemsize)
         y = side.multiply(x)
         # Another thread may have taken back the arrays that this copy had borrowed.
-        return y if side.contents is storage.state[0] else self._multiply(x, columns, rows)
+        return y if side.contents is storage.state[0] else self._multiply(x)
+
+    _matmul_vector = _matmul_multivector = _multiply
 
     def transpose(self, axes: Any = None, copy: bool = False) -> Any:
         if copy or axes not in (None, (1, 0)):
@@ -172,27 +195,19 @@ class Accelerated:
             return self._sharing(type(self), storage)
         return self._plain.conjugate(self, copy)
 
-    def _sharing(self, cls: type, storage: Storage) -> Any:
+    def _sharing(self, cls: Any, storage: Storage) -> Any:
         matrix: Any = object.__new__(cls)
-        vars(matrix).update(_storage=storage, maxprint=self.maxprint, _is_derived=self._is_derived)
-        return matrix
-
-    @property
-    def _shape(self) -> tuple[int, ...]:
-        shape = self._storage.state[0].shape
-        return shape[::-1] if self._transposed else shape
-
-    @_shape.setter
-    def _shape(self, shape: tuple[int, ...]) -> None:
-        self._storage = self._storage.replaced(
-            arrays_of(self), shape[::-1] if self._transposed else shape
+        shape = self._shape if cls is type(self) else self._shape[::-1]
+        vars(matrix).update(
+            _storage=storage, _shape=shape, _is_derived=self._is_derived, maxprint=self.maxprint
         )
+        return matrix
 
     # These only read, so they need not hand the arrays out.
 
     @property
     def dtype(self) -> np.dtype:
-        return self._storage.state[0].matrix.data.dtype
+        return self._storage.state[0].arrays[0].dtype
 
     @dtype.setter
     def dtype(self, dtype: DTypeLike) -> None:
@@ -209,32 +224,23 @@ class Accelerated:
 
     def __copy__(self) -> Any:
         matrix = self._sharing(type(self), self._storage)
-        vars(matrix).update(vars(self))
+        vars(matrix).update(_other_attributes(self))
         return matrix
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Kernels are not pickled. A result of arithmetic is pickled as SciPy's own class."""
         plain = unchecked(self._plain, arrays_of(self), self._shape)
-        own = {name: value for name, value in vars(self).items() if name not in _OURS}
+        own = _other_attributes(self)
         if self._is_derived:
             return self._plain, (plain,), own
         return _restored, (plain, *self._storage.contents.options), own
-
-
-class _OldInterface:
-    def set_shape(self: Any, shape: tuple[int, ...]) -> None:
-        """SciPy's would replace all attributes with those of a plain matrix."""
-        new = self.reshape(shape).asformat(self.format)
-        self.data, self.indices, self.indptr, self._shape = *arrays_of(new), new.shape
-
-    shape = property(sp.spmatrix.get_shape, set_shape)
 
 
 class AcceleratedArray(Accelerated, sp.csr_array):
     _plain, _transposed = sp.csr_array, False
 
 
-class AcceleratedMatrix(Accelerated, _OldInterface, sp.csr_matrix):
+class AcceleratedMatrix(Accelerated, sp.csr_matrix):
     _plain, _transposed = sp.csr_matrix, False
 
 
@@ -242,7 +248,7 @@ class TransposedArray(Accelerated, sp.csc_array):
     _plain, _transposed = sp.csc_array, True
 
 
-class TransposedMatrix(Accelerated, _OldInterface, sp.csc_matrix):
+class TransposedMatrix(Accelerated, sp.csc_matrix):
     _plain, _transposed = sp.csc_matrix, True
 
 
@@ -258,10 +264,15 @@ def _adopted(plain: Any, options: Options) -> Any:
     """An accelerated matrix on the arrays of a plain one."""
     matrix: Any = object.__new__(_CLASSES[type(plain)])
     shape = plain.shape[::-1] if matrix._transposed else plain.shape
-    moved = ("data", "indices", "indptr", "_shape")
-    vars(matrix).update((name, value) for name, value in vars(plain).items() if name not in moved)
-    matrix._storage = Storage(Contents(arrays_of(plain), shape, options), {})
+    storage = Storage(Contents(arrays_of(plain), shape, options), {})
+    vars(matrix).update(_other_attributes(plain), _shape=plain.shape, _storage=storage)
     return matrix
+
+
+def _other_attributes(matrix: Any) -> dict[str, Any]:
+    """SciPy's flags, and whatever a library such as PyAMG has attached."""
+    ours = (*ARRAY_NAMES, "_shape", "_storage", "_is_derived")
+    return {name: value for name, value in vars(matrix).copy().items() if name not in ours}
 
 
 def _restored(plain: Any, threads: int | None, tolerance: float) -> Any:

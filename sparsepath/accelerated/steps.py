@@ -71,12 +71,7 @@ class ScipyStep(Step):
         if kind.transposed:
             matrix = unchecked(sp.csc_array, arrays_of(matrix), matrix.shape[::-1])
         super().__init__(matrix.shape[0], kind.dtype)
-        self._matrix = matrix
-
-    def multiply(self, x: Array) -> Array:
-        return (
-            self._matrix._matmul_vector(x) if x.ndim == 1 else self._matrix._matmul_multivector(x)
-        )
+        self.multiply = matrix._matmul_vector if kind.columns == 1 else matrix._matmul_multivector  # type: ignore[method-assign]
 
 
 class CsrStep(Step):

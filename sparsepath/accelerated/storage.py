@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sparsepath.accelerated.contents import Contents
+from sparsepath.accelerated.contents import Contents, members
 from sparsepath.accelerated.side import Side
 from sparsepath.accelerated.steps import Kind
 from sparsepath.matrices.canonical import copied
@@ -27,7 +27,7 @@ class Storage:
         if transposed and (snapshot := contents.snapshot) and snapshot.is_symmetric:
             transposed = False
         if (side := sides.get((transposed, dtype, columns, rows))) is None:
-            result = np.dtype(np.result_type(contents.matrix.dtype, dtype).char)
+            result = np.dtype(np.result_type(contents.arrays[0].dtype, dtype).char)
             kind = Kind(transposed, result, columns, rows)
             side = sides.setdefault(kind, Side(contents, kind))
             sides[kind._replace(dtype=dtype)] = side
@@ -35,34 +35,33 @@ class Storage:
 
     def hand_out(self, number: int) -> Array:
         """One of the arrays, to a caller who may write to it at any time while holding it."""
-        if self in (lender := self.contents).borrowers:
+        if id(self) in (lender := self.contents).borrowers:
             self._stop_borrowing(lender)
         contents = self.contents
         array = contents.arrays[number]  # It is held before the visit is noted, so none is missed.
         contents.visit = object()
-        if contents.borrowers:
-            for borrower in list(contents.borrowers):
-                borrower._stop_borrowing(contents)
+        for borrower in members(contents.borrowers):
+            borrower._stop_borrowing(contents)
         return array
 
     def lent(self) -> "Storage | None":
         """A copy that shares the arrays and the kernels until either is asked for an array."""
         contents, sides = self.state
         visit, borrower = contents.visit, Storage(contents, sides)
-        contents.borrowers.add(borrower)
+        contents.borrowers[id(borrower)] = borrower
         return borrower if contents.is_private() and visit is contents.visit else None
 
     def _stop_borrowing(self, lender: Contents) -> None:
         arrays = tuple(copied(array, lender.options.threads) for array in lender.arrays)
         if self.contents is lender:
             self.state = Contents(arrays, lender.shape, lender.options), {}
-        lender.borrowers.discard(self)
+        lender.borrowers.pop(id(self), None)
 
     def replaced(self, arrays: tuple[Array, ...], shape: tuple[int, ...]) -> "Storage":
         """For a matrix that is assigned an array. Its transposes keep the old one, as in SciPy."""
         old, sides = self.contents, self.state[1].copy()
         new = Contents(arrays, shape, old.options)
-        if new.matrix.dtype != old.matrix.dtype:
+        if arrays[0].dtype != old.arrays[0].dtype:
             return Storage(new, {})
         moved = {side: side.moved_to(new) for side in set(sides.values())}
         return Storage(new, {kind: moved[side] for kind, side in sides.items()})
