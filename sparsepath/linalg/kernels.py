@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +12,8 @@ import numpy as np
 from sparsepath.kernels.cpu.host import host_device
 from sparsepath.kernels.cpu.phases import Phase, Program, Routine, program_of, tile_cost
 from sparsepath.linalg.generator import BASIS, IDENTITY, Signature, StepKernel, step_kernel
-from sparsepath.linalg.steps import GROUP, Basis, Identity, Step, padded_bytes
+from sparsepath.linalg.steps import GROUP, Basis, Identity, Step
+from sparsepath.linalg.vectors import Runs, Vectors, padded_bytes
 
 CHUNK_BYTES = 4096
 """A chunk is a multiple of this, beside which adding up its lanes costs little."""
@@ -43,9 +45,24 @@ class Rows:
         return cls(length, phase.threads, tuple(starts.tolist()))
 
 
-def compile_step(step: Step, product: Any, length: int, dtype: np.dtype) -> None:
+_own_runs: weakref.WeakKeyDictionary[Program, Runs] = weakref.WeakKeyDictionary()
+
+
+def runs_of(product: Any, dtype: np.dtype) -> Runs:
+    """A renumbered product's first and last phases permute x and y. Here they run on their own."""
+    program = program_of(product)
+    if program is None or program.dtype != dtype or program.phases[0].y_offset is None:
+        return Runs(product)
+    if program not in _own_runs:
+        first, *inner, last = (replace(p, x_offset=None, y_offset=None) for p in program.phases)
+        parts = (replace(program, phases=phases) for phases in (inner, [first], [last]))
+        _own_runs[program] = Runs(*(part.compile() for part in parts))
+    return _own_runs[program]
+
+
+def compile_step(step: Step, product: Any, vectors: Vectors) -> None:
     """Make the step run on its kernel, with the rows shared out as in the run `product`."""
-    rows = Rows.following(program_of(product), length)
+    rows, dtype = Rows.following(program_of(product), vectors.length), vectors.dtype
     identities = [id(each) for each in step.operands]
     kinds = {Identity: IDENTITY, Basis: BASIS}
     operands = tuple(kinds.get(type(each), identities.index(id(each))) for each in step.operands)

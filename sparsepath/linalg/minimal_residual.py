@@ -40,7 +40,7 @@ def gmres(
     forecast.most_products *= 1 if kind == "legacy" else restart
     arnoldi, eps = Arnoldi(system, restart), np.finfo(system.dtype).eps
     tolerance, strictness, iterations = system.tolerance, 1.0, 0
-    system.r[:] = system.b
+    system.load_b()
     inner_tolerance = arnoldi.start() * min(strictness, tolerance / system.b_norm)
     if system.residual() < tolerance:
         return system.end(0)

@@ -6,11 +6,10 @@ import math
 import sys
 from typing import Any
 
-import numpy as np
-
 from sparsepath.accelerated.ledger import PROCESS
 from sparsepath.linalg.forecast import Forecast
 from sparsepath.linalg.steps import Step
+from sparsepath.linalg.vectors import Runs, Vectors
 from sparsepath.system.forks import delay_forks
 from sparsepath.system.memory import Array
 
@@ -37,35 +36,37 @@ def is_operator(A: Any) -> bool:
 class FixedProduct:
     """That of an operator from `tune` or `build`. Steps always run on kernels, for fixed bits."""
 
-    def __init__(self, operator: Any, dtype: np.dtype) -> None:
+    def __init__(self, operator: Any, vectors: Vectors) -> None:
         from sparsepath.layout.parts import Variant
 
-        self._operator, self._dtype = operator, dtype
-        kernel_dtype = dtype if operator.dtype.kind == dtype.kind else operator.dtype
-        self._run = operator._pair.kernel(operator._view, Variant(kernel_dtype))
+        self._operator, self._vectors, dtype = operator, vectors, vectors.dtype
+        variant = Variant(dtype if operator.dtype.kind == dtype.kind else operator.dtype)
+        runs = _loaded(KERNELS).runs_of(operator._pair.kernel(operator._view, variant), dtype)
+        vectors.follow(runs)
+        self._run = runs.product
 
     def multiply(self, x: Array, y: Array) -> None:
-        if not self._run(x, y, 1.0, 0.0):
+        if not self._run(x, y, 1.0, 0.0):  # The matrix is real, and the vectors are complex.
             self._operator.matvec(x, y)
 
     def add(self, step: Step) -> None:
         step.before_next_run(self._compile)
 
     def _compile(self, step: Step) -> None:
-        _loaded(KERNELS).compile_step(step, self._run, self._operator.shape[0], self._dtype)
+        _loaded(KERNELS).compile_step(step, self._run, self._vectors)
 
 
 class ClimbingProduct:
     """That of a SciPy matrix. It climbs as `accelerate` does, and the steps follow it."""
 
-    def __init__(self, matrix: Any, dtype: np.dtype, forecast: Forecast) -> None:
-        self._matrix, self._dtype, self._forecast = matrix, dtype, forecast
+    def __init__(self, matrix: Any, vectors: Vectors, forecast: Forecast) -> None:
+        self._matrix, self._vectors, self._forecast = matrix, vectors, forecast
         self._is_compressed = matrix.format in ("csr", "csc")
         """Other formats keep their own product, and are converted only for a kernel."""
         self._side: Any = None
-        if CLIMBING in sys.modules and isinstance(matrix, _loaded(CLIMBING).Accelerated):
-            self._side = _loaded(CLIMBING).side_of(matrix, dtype)
-        self._run = self._side and self._side.run
+        self._whole_run: Any = None
+        self._run: Any = None
+        """The side's kernel, and the part of it that multiplies in the vectors' order."""
         self._steps: list[Step] = []
         self._waiting: list[Step] = []
         """The steps whose kernel, if they have one, does not follow `_run`."""
@@ -73,6 +74,9 @@ class ClimbingProduct:
         self._seconds, self._next_review = 0.0, BINDING_SECONDS
         self._least_seconds = math.inf
         """Of one product. A forecast must not multiply a moment in which the core was lost."""
+        if CLIMBING in sys.modules and isinstance(matrix, _loaded(CLIMBING).Accelerated):
+            self._side = _loaded(CLIMBING).side_of(matrix, vectors.dtype)
+            self._follow(self._side.run)
 
     def multiply(self, x: Array, y: Array) -> None:
         """It climbs before a product and not after, so that nothing is built at a solve's end."""
@@ -81,15 +85,21 @@ class ClimbingProduct:
                 self._review()
             (self._side or PROCESS).record(self._last_seconds)
         side, clock = self._side, PROCESS.clock
-        if (run := side and side.run) is not self._run:
-            self._run, self._waiting = run, self._steps.copy()
-            self._offer_kernels()
+        if side and side.run is not self._whole_run:
+            self._follow(side.run)
         started = clock()
-        if not (run and run(x, y, 1.0, 0.0)):
+        if not (self._run and self._run(x, y, 1.0, 0.0)):
             y[:] = side.step.multiply(x) if side and self._is_compressed else self._matrix @ x
         self._last_seconds = seconds = clock() - started
         self._seconds += seconds
         self._products += 1
+
+    def _follow(self, run: Any) -> None:
+        with PROCESS.paying():
+            runs = _loaded(KERNELS).runs_of(run, self._vectors.dtype) if run else Runs()
+            self._vectors.follow(runs)
+        self._whole_run, self._run, self._waiting = run, runs.product, self._steps.copy()
+        self._offer_kernels()
 
     def _review(self) -> None:
         self._least_seconds = seconds = min(self._least_seconds, self._last_seconds)
@@ -99,7 +109,7 @@ class ClimbingProduct:
         cost = converting * seconds + (CLIMBING not in sys.modules) * CLIMBING_SECONDS
         if self._side is None and remaining >= 2 * converting and PROCESS.affords(cost):
             with PROCESS.paying():
-                self._side = _loaded(CLIMBING).side_of(self._matrix, self._dtype)
+                self._side = _loaded(CLIMBING).side_of(self._matrix, self._vectors.dtype)
             self._seconds = 0.0  # The side counts only the products that it has seen.
         self._next_review = self._seconds + FORECAST_SECONDS
         self._offer_kernels()
@@ -111,7 +121,7 @@ class ClimbingProduct:
             self._offer_kernels()
 
     def _offer_kernels(self) -> None:
-        while self._waiting and (self._run or KERNELS in sys.modules):
+        while self._waiting and KERNELS in sys.modules:
             self._waiting.pop().before_next_run(self._compile)
 
     def _compile(self, step: Step) -> None:
@@ -119,7 +129,7 @@ class ClimbingProduct:
             self._waiting.append(step)
             return
         with PROCESS.paying():
-            _loaded(KERNELS).compile_step(step, self._run, self._matrix.shape[0], self._dtype)
+            _loaded(KERNELS).compile_step(step, self._run, self._vectors)
 
 
 @functools.cache

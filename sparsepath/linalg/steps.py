@@ -10,6 +10,7 @@ Called on NumPy's arrays, the function does the work. Called on the symbols of `
 writes a kernel that does. It may use `+`, `-`, `*`, their forms in place, `v[:] =` and this module.
 """
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -20,24 +21,8 @@ from sparsepath.system.memory import Array
 Vector = Any
 """An array, or its symbol."""
 
-PADDING_BYTES = 128
-"""Vectors end in zeros up to a multiple of two registers, so that kernels need no last round."""
 GROUP = 4
 """Rows of a basis that a kernel reads side by side."""
-
-
-def padded_bytes(length: int, dtype: np.dtype) -> int:
-    return -(-length * dtype.itemsize // PADDING_BYTES) * PADDING_BYTES
-
-
-def new_vectors(count: int, length: int, dtype: np.dtype) -> Array:
-    """Uninitialised rows with their padding. An odd stride spreads them over a cache's sets."""
-    stride = (padded_bytes(length, dtype) | PADDING_BYTES) // dtype.itemsize
-    # Fresh huge pages would cost a short solve more than they save, so this is NumPy's memory.
-    memory = np.empty(count * stride * dtype.itemsize + PADDING_BYTES, np.uint8)
-    rows = np.ndarray((count, stride), dtype, memory, -memory.ctypes.data % PADDING_BYTES)
-    rows[:, length:] = 0
-    return rows[:, :length]
 
 
 def dot(left: Vector, right: Vector) -> Any:
@@ -85,19 +70,22 @@ class Basis:
 class Step:
     """A step on particular vectors. It runs on NumPy until it is given a kernel."""
 
-    def __init__(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> None:
-        self.function, self.operands = function, list(operands)
+    def __init__(self, function: Callable[..., Any], operands: list[Any]) -> None:
+        self.function, self.operands = function, operands
         self.addresses: Array | None = None
         """Of the operands, where a kernel reads them."""
-        self.run: Callable[..., Any] = lambda *scalars: function(*self.operands, *scalars)
+        self.run: Callable[..., Any] = lambda *scalars: function(*operands, *scalars)
 
     def before_next_run(self, prepare: Callable[["Step"], None]) -> None:
-        """`prepare` may replace `run`. A step that never runs so needs no kernel."""
+        """The method `prepare` may replace `run`. A step that never runs so needs no kernel."""
+        # A cycle of references would keep the vectors in memory after their solve.
+        step: Any = weakref.proxy(self)
+        method: Any = weakref.WeakMethod(prepare)
 
         def prepared_run(*scalars: Any) -> Any:
-            self.run = run
-            prepare(self)
-            return self.run(*scalars)
+            step.run = run
+            method()(step)
+            return step.run(*scalars)
 
         run, self.run = self.run, prepared_run
 

@@ -12,7 +12,8 @@ import scipy.sparse as sp
 from sparsepath.accelerated.ledger import PROCESS
 from sparsepath.linalg.forecast import Forecast
 from sparsepath.linalg.products import ClimbingProduct, FixedProduct, is_operator
-from sparsepath.linalg.steps import Identity, Step, new_vectors
+from sparsepath.linalg.steps import Identity, Step
+from sparsepath.linalg.vectors import Vectors
 from sparsepath.system.memory import Array
 
 Solution = tuple[Array, int]
@@ -54,21 +55,24 @@ class System:
             raise ValueError(f"atol must be a real, non-negative number, not {atol!r}")
         self.length = A.shape[0]
         b = self._checked("b", b)
-        self.dtype = np.result_type(*(t if t.char in "fdFD" else "d" for t in (A.dtype, b.dtype)))
+        types = (each if each.char in "fdFD" else "d" for each in (A.dtype, b.dtype))
+        self.dtype = np.dtype(np.result_type(*types).char)
         self.maxiter = 10 * self.length if maxiter is None else maxiter
         self.forecast = Forecast(self.length)
+        self._vectors = vectors = Vectors(self.length, self.dtype)
+        self.vectors = vectors.new
         self._product = (
-            FixedProduct(A, self.dtype)
+            FixedProduct(A, vectors)
             if is_operator(A)
-            else ClimbingProduct(A, self.dtype, self.forecast)
+            else ClimbingProduct(A, vectors, self.forecast)
         )
         self.multiply = self._product.multiply
         """`multiply(x, y)` writes A x to y."""
         (self.x,), (self.r,) = self.vectors(1), self.vectors(1)  # x is returned, so it lies apart.
         self._take_preconditioner(M, A.shape)
-        self.b, self._scale = b.astype(self.dtype, copy=False), 1.0
+        self._b, self._scale = b.astype(self.dtype, copy=False), 1.0
         self._take_guess(x0)
-        self.b_norm = _norm(self.b)
+        self.b_norm = _norm(self._b)
         self._keep_squares_in_range()
         self.tolerance = max(float(atol) * self._scale, float(rtol) * float(self.b_norm))
         self.forecast.tolerance, self.forecast.most_products = self.tolerance, self.maxiter
@@ -89,7 +93,7 @@ class System:
         if _is_diagonal(M) and np.can_cast(M.dtype, self.dtype, "same_kind"):
             if M.shape == shape:
                 (self.diagonal,) = self.vectors(1)
-                self.diagonal[:] = M.diagonal()
+                self.diagonal[:] = self._vectors.to_own(M.diagonal())
         else:
             M = importlib.import_module("scipy.sparse.linalg").aslinearoperator(M)
             self._call_preconditioner = M.matvec
@@ -100,32 +104,30 @@ class System:
         if isinstance(x0, str):
             if x0 != "Mb":
                 raise ValueError(f'x0 must be a vector or "Mb", not {x0!r}')
-            self.x[:] = self.diagonal * self.b
+            self.x[:] = self.diagonal * self._vectors.to_own(self._b)
             self.precondition(self.x, self.x)
+        elif x0 is None:
+            self.x[:] = 0
         else:
-            self.x[:] = 0 if x0 is None else self._checked("x0", x0)
+            self.x[:] = self._vectors.to_own(self._checked("x0", np.asarray(x0, self.dtype)))
 
     def _keep_squares_in_range(self) -> None:
         """Scale b and x by a power of two if squares of b would underflow or overflow."""
         limits = np.finfo(self.dtype)
         if 1 / (safe := float(limits.max) ** SAFE_EXPONENTS) < self.b_norm < safe:
             return
-        exponent = math.frexp(np.abs(self.b).max(initial=0))[1]
+        exponent = math.frexp(np.abs(self._b).max(initial=0))[1]
         self._scale = 2.0 ** -max(limits.minexp, min(exponent, -limits.minexp))
-        self.b = self.b * self._scale
+        self._b = self._b * self._scale
         self.x *= self._scale
-        self.b_norm = _norm(self.b)
+        self.b_norm = _norm(self._b)
 
     @property
     def calls_preconditioner(self) -> bool:
         return self._call_preconditioner is not None
 
-    def vectors(self, count: int) -> Array:
-        """Uninitialised, as the rows of an array."""
-        return new_vectors(count, self.length, self.dtype)
-
     def step(self, function: Callable[..., Any], *operands: Any) -> Step:
-        self._product.add(step := Step(function, operands))
+        self._product.add(step := Step(function, [*operands]))
         return step
 
     def has_converged(self, residual: Any) -> bool:
@@ -135,19 +137,25 @@ class System:
     def precondition(self, source: Array, target: Array) -> None:
         """target = M source, unless M is the diagonal."""
         if self._call_preconditioner:
-            np.copyto(target, self._call_preconditioner(source))
+            result = self._call_preconditioner(self._vectors.to_users(source))
+            np.copyto(target, self._vectors.to_own(result))
 
     def residual(self) -> Any:
         """Set r = b - A x, and return its norm."""
-        if self.x.any():
-            self.multiply(self.x, self.r)
-            return _norm(np.subtract(self.b, self.r, out=self.r))
-        self.r[:] = self.b
-        return self.b_norm
+        if not self.x.any():
+            self.load_b()
+            return self.b_norm
+        self.multiply(self.x, self.r)
+        return _norm(np.subtract(self._vectors.to_own(self._b), self.r, out=self.r))
+
+    def load_b(self) -> None:
+        """Set r = b."""
+        self.r[:] = self._vectors.to_own(self._b)
 
     def iterate(self) -> Array:
-        """x for a callback. As in SciPy, later iterations may overwrite it."""
-        return self.x if self._scale == 1 else self.x / self._scale
+        """x as the user sees it. As in SciPy, later iterations may overwrite it."""
+        x = self._vectors.to_users(self.x)
+        return x if self._scale == 1 else x / self._scale
 
     def end(self, info: int) -> Solution:
         return self.iterate(), info

@@ -1,10 +1,13 @@
 """The solvers beside SciPy's, on NumPy's steps and on kernels."""
 
 import functools
+import gc
+import itertools
 import signal
 import subprocess
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,10 +19,13 @@ from hypothesis import strategies as st
 
 import sparsepath
 from sparsepath import linalg
+from sparsepath import strategies as s
 from sparsepath.accelerated.ledger import PROCESS
+from sparsepath.accelerated.side import Side
 from sparsepath.graph import presets
 from sparsepath.linalg import kernels
 from sparsepath.linalg.forecast import Forecast
+from sparsepath.linalg.vectors import Vectors
 from sparsepath.matrices import gallery
 from tests.cases import DTYPES, random_values
 
@@ -30,7 +36,22 @@ def operator(matrix, **options):
     return sparsepath.build(matrix, presets(matrix.dtype.name)["csr_scalar"], **options)
 
 
-FORMS = {"operator": operator, "plain": sp.csr_array, "coo": sp.coo_matrix}
+def renumbered(matrix):
+    nodes = s.Input(matrix.dtype.name), s.Renumber(), s.Compress(), s.ThreadRow()
+    return sparsepath.build(matrix, sparsepath.Plan.of(*nodes))
+
+
+def shuffled_stencil(side):
+    order = np.random.default_rng(0).permutation(side**2)
+    return gallery.stencil(side, 5)[order][:, order]
+
+
+FORMS = {
+    "operator": operator,
+    "renumbered": renumbered,
+    "plain": sp.csr_array,
+    "coo": sp.coo_matrix,
+}
 each_form = pytest.mark.parametrize("form", [operator, sp.csr_array], ids=["operator", "plain"])
 
 
@@ -78,9 +99,9 @@ def test_the_residual_is_small_after_about_as_many_iterations_as_scipys(
 
 
 @each_solver
-@each_form
+@pytest.mark.parametrize("form", [operator, renumbered, sp.csr_array])
 def test_callbacks_see_scipys_iterates(name, form):
-    matrix, seen = gallery.stencil(12, 5), {sla: [], linalg: []}
+    matrix, seen = shuffled_stencil(12), {sla: [], linalg: []}
     b = np.random.default_rng(0).random(144)
     options = {"callback_type": "x", "restart": 3} if name == "gmres" else {}
     for library, A in ((sla, matrix), (linalg, form(matrix))):
@@ -216,6 +237,46 @@ def test_a_long_solve_moves_to_kernels_on_its_way(name, form, monkeypatch):
     assert np.linalg.norm(b - matrix @ x) <= 1.1e-9 * np.linalg.norm(b)
     assert products[-1] is not None
     assert PROCESS.foreseen == 0
+
+
+@each_solver
+def test_a_renumbered_solve_permutes_only_at_its_start_and_end(name, monkeypatch):
+    op, runs, permuted = renumbered(shuffled_stencil(30)), [], Vectors._permuted
+    monkeypatch.setattr(
+        Vectors, "_permuted", lambda *given: runs.append(given[1]) or permuted(*given)
+    )
+    monkeypatch.setattr(op, "matvec", None)
+    options = {"restart": 40, "maxiter": 1} if name == "gmres" else {"maxiter": 40}
+    assert getattr(linalg, name)(op, np.ones(900), rtol=0, **options)[1] > 0
+    assert all(runs) and 2 <= len(runs) <= 4
+
+
+@each_solver
+def test_the_numbering_may_change_at_any_product(name, monkeypatch):
+    matrix, b = shuffled_stencil(12), np.random.default_rng(0).random(144)
+    M, cycle = sp.diags_array(1 + b), [None, renumbered(matrix)._runs[0], operator(matrix)._runs[0]]
+    runs = itertools.cycle(cycle)
+    monkeypatch.setattr(Side, "run", None)
+    monkeypatch.setattr(Side, "record", lambda self, seconds: setattr(self, "run", next(runs)))
+    x, _ = getattr(linalg, name)(sparsepath.accelerate(matrix), b, b, M=M, maxiter=7)
+    np.testing.assert_allclose(x, getattr(sla, name)(matrix, b, b, M=M, maxiter=7)[0], rtol=1e-9)
+
+
+@each_solver
+@each_form
+def test_a_solve_frees_its_vectors_without_the_garbage_collector(name, form, monkeypatch):
+    A, blocks, new = form(gallery.stencil(100, 5)), [], Vectors.new
+    monkeypatch.setattr(
+        Vectors,
+        "new",
+        lambda *given: blocks.append(weakref.ref((rows := new(*given)).base)) or rows,
+    )
+    gc.disable()
+    try:
+        getattr(linalg, name)(A, np.ones(10_000), maxiter=20)
+        assert blocks and all(block() is None for block in blocks)
+    finally:
+        gc.enable()
 
 
 def test_a_short_solve_loads_no_compiler():
