@@ -22,7 +22,7 @@ IMPORTS: dict[int, dict[str, float]] = {
     SEARCH: {"sparsepath.tuner.search": 0.4},
 }
 """The modules that each step needs, with the seconds that they take to import."""
-STARTING = {SCIPY: 0.0, CSR: 0.013, PLAN: 0.25, SEARCH: 0.0}
+STARTING = {SCIPY: 0.0, CSR: 0.013, PLAN: 0.15, SEARCH: 0.0}
 """The seconds to compile the pool's runtime, and for Numba to load its stored code."""
 KERNEL_SECONDS = 0.01
 """To generate and compile one kernel."""

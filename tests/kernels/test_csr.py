@@ -34,6 +34,7 @@ def products(draw):
     fenced.indices = guarded_copy(matrix.indices.astype(index), at_end)
     fenced.indptr = guarded_copy(matrix.indptr.astype(index), at_end)
     device = replace(host_device(3), vector_bytes=draw(st.sampled_from([16, 32, 64])))
+    device = replace(device, core_cache_bytes=2**16)  # So that small blocks have several panels.
     wide, conjugate = np.result_type(dtype, draw(st.sampled_from(DTYPES))), draw(st.booleans())
     expected = (matrix.conj() if conjugate else matrix).astype(wide)
     return CsrProduct(fenced, device, wide, conjugate), expected, rng, at_end

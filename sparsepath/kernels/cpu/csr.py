@@ -19,7 +19,7 @@ ROW_COST = 4
 CACHED_SHARE = 1 / 4
 """A matrix above this share of the last cache is pushed out of it by the rest of a job."""
 PACKED_BYTES = 128
-"""X is packed in panels with rows of this size, so that a panel can stay in the cache."""
+"""X is packed in panels with rows of this size, or of a multiple that a core's cache holds."""
 MOST_COPIED_BY_NUMPY = 8192
 """NumPy puts this many numbers in C order before a kernel that packs them could be called."""
 
@@ -86,7 +86,8 @@ class CsrProduct:
             self._multiplier(len(panel), False)
 
     def _panels(self, count: int) -> list[range]:
-        most = PACKED_BYTES // self.dtype.itemsize
+        fitting = self.device.core_cache_bytes // 2 // (PACKED_BYTES * max(1, self.matrix.shape[1]))
+        most = max(1, fitting) * PACKED_BYTES // self.dtype.itemsize
         most = count if count < 2 * most else most
         return [range(at, min(at + most, count)) for at in range(0, count, most)]
 
