@@ -15,8 +15,8 @@ from sparsepath.system.memory import Array
 
 CLIMBING, KERNELS = "sparsepath.accelerated.matrix", "sparsepath.linalg.kernels"
 """The modules that a short solve does without."""
-CLIMBING_SECONDS = 0.04
-"""Their import waits until this much is affordable: most of what the first kernel takes."""
+CLIMBING_SECONDS = 0.07
+"""Their import waits until this much is affordable. Less would buy only part of a kernel."""
 STEP_SECONDS = 0.006
 """To generate and compile one step."""
 BINDING_SECONDS = 5e-5
