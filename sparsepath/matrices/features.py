@@ -7,11 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
+from sparsepath.matrices.numbering import scatter
 from sparsepath.matrices.values import Dictionary, narrowed, same_bits, same_pattern, transposed
 from sparsepath.system.memory import Array
 
 MOST_DISTINCT = 2**16 - 1
 """Distinct values are counted up to what the widest dictionary holds."""
+
+LEAST_CORE_CACHE_BYTES = 2**19
 
 CHUNK = 2**16
 """Values that are looked at in one go, while they are in the cache."""
@@ -76,6 +79,8 @@ class Features:
     """The narrowest float (16, 32 or 64 bits) that holds every value exactly."""
     sampled_symmetry: str
     """symmetric, hermitian or general, judged from a few hundred entries."""
+    scatter: float = 1.0
+    """See `numbering.scatter`. It is 1 where x fits in the cache of any core."""
 
     @classmethod
     def of(cls, matrix: sp.csr_array) -> "Features":
@@ -84,6 +89,7 @@ class Features:
         distinct = _count_distinct(values, dictionary)
         candidates = values if distinct is None else dictionary.table[: dictionary.used]
         exact = (bits for bits in (16, 32) if _holds(candidates, bits))
+        is_x_large = matrix.shape[1] * values.itemsize > LEAST_CORE_CACHE_BYTES
         return cls(
             rows=matrix.shape[0],
             columns=matrix.shape[1],
@@ -93,6 +99,7 @@ class Features:
             distinct_values=distinct,
             exact_bits=next(exact, 64),
             sampled_symmetry=_sampled_symmetry(matrix),
+            scatter=scatter(matrix) if is_x_large and filled_rows(matrix) is None else 1.0,
         )
 
     @property

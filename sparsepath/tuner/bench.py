@@ -16,6 +16,7 @@ from sparsepath.layout.lowering import lower
 from sparsepath.layout.partitioner import Partitioner
 from sparsepath.layout.parts import Variant
 from sparsepath.matrices.features import filled_rows
+from sparsepath.matrices.numbering import Renumbered
 from sparsepath.tuner.records import Result
 from sparsepath.tuner.stopwatch import Stopwatch, race
 from sparsepath.tuner.verify import Reference, check_vector
@@ -49,11 +50,12 @@ class Bench:
         vectors: int = 1,
         timer: TimerMaker | None = None,
         keep_bytes: int = 0,
+        renumbering: Callable[[], Renumbered] | None = None,
     ) -> None:
         self.matrix, self.backend, self._seed = matrix, backend, seed
         self.variant = Variant(matrix.dtype, vectors)
         self._timer = timer or (lambda plan, call: backend.timer(call))
-        self._partitioner = Partitioner(matrix, backend.device, keep_bytes)
+        self._partitioner = Partitioner(matrix, backend.device, keep_bytes, None, renumbering)
 
     @functools.cached_property
     def _reference(self) -> Reference:
@@ -131,9 +133,14 @@ def phase(phases: dict[str, float] | None, name: str) -> Iterator[None]:
         phases[name] = time.perf_counter() - started
 
 
-def build_candidate(matrix: sp.csr_array, backend: Backend, plan: Plan) -> Candidate:
+def build_candidate(
+    matrix: sp.csr_array,
+    backend: Backend,
+    plan: Plan,
+    renumbering: Callable[[], Renumbered] | None = None,
+) -> Candidate:
     """The kernel for one vector. It is checked if a strategy comes from outside the package."""
-    bench = Bench(matrix, backend)
+    bench = Bench(matrix, backend, renumbering=renumbering)
     candidate = bench.build(plan)
     if not all(node.is_built_in() for path in (plan.trunk, *plan.bands) for node in path):
         bench.check(candidate)

@@ -22,7 +22,8 @@ SAMPLE_NNZ = 24_000
 """A larger sample costs more than the fixed part of a lowering, and predicts no better."""
 SAMPLE_RUNS, SAMPLE_ALIGNMENT = 12, 64
 KEPT_BYTES = 2**24
-"""Of partitions that several plans share, and again of the layouts that they share."""
+"""Of partitions that several plans share."""
+KEPT_COUNTS = 32
 
 LARGEST_LAYOUT = 1.5
 """As a multiple of the CSR arrays. A larger layout wins only if all are."""
@@ -41,9 +42,7 @@ class Estimator:
     def __init__(self, space: Space, vectors: int = 1) -> None:
         self.space, self._vectors, self._model = space, vectors, cost_model(space.device)
         self.most_bytes = LARGEST_LAYOUT * space.features.csr_bytes + 512
-        sample, numbers = sample_rows(space.matrix, SAMPLE_NNZ, SAMPLE_RUNS, SAMPLE_ALIGNMENT)
-        self._partitioner = Partitioner(sample, space.device, KEPT_BYTES, numbers)
-        self._scale = max(space.matrix.nnz, 1) / max(sample.nnz, 1)
+        self._samples: dict[bool, Partitioner] = {}
         self._known: dict[Plan, Estimate] = {}
         self._counted: dict[object, tuple[Work, Idle]] = {}
 
@@ -62,23 +61,33 @@ class Estimator:
 
     def work(self, plan: Plan) -> tuple[Work, Idle]:
         """Plans that differ only in how they are run share one count."""
-        key = tuple(node for node in plan.trunk if node.stage >= Stage.ORDER), plan.bands
+        renumbers = self.space.is_renumbering(plan.trunk)
+        key = renumbers, tuple(n for n in plan.trunk if n.stage >= Stage.ORDER), plan.bands
         if key not in self._counted:
-            if len(self._counted) * 24 * SAMPLE_NNZ > KEPT_BYTES:
+            if len(self._counted) >= KEPT_COUNTS:
                 del self._counted[next(iter(self._counted))]
-            packed, idle = self._partitioner.packed(plan)
-            layout = lower_structure(plan, self._partitioner, packed)
-            counts = _count(layout, packed)
+            partitioner, matrix = self._sample(renumbers), self.space.matrix
+            packed, idle = partitioner.packed(plan)
+            layout = lower_structure(plan, partitioner, packed)
             encodings = {part.encoding for part in layout.parts()}
             last = ((at, path[-1]) for at, path in enumerate(plan.bands))
             idle |= {(at, n) for at, n in last if n.stage == Stage.VALUES and n not in encodings}
-            counts.update({name: count * self._scale for name, count in counts.items()})
-            matrix = self.space.matrix
+            scale = max(matrix.nnz, 1) / max(partitioner.matrix.nnz, 1)
+            counts = _count(layout, packed)
+            counts.update({name: count * scale for name, count in counts.items()})
+            counts["renumbered_rows"] = matrix.shape[0] * renumbers
             traffic = counts["bytes"] + sum(matrix.shape) * matrix.dtype.itemsize * self._vectors
             work = Work(plan, self.space.context, counts, traffic, packed, self._vectors)
             self._counted[key] = work, idle
         work, idle = self._counted[key]
         return replace(work, plan=plan), idle
+
+    def _sample(self, renumbered: bool) -> Partitioner:
+        if renumbered not in self._samples:
+            matrix = self.space.renumbered().matrix if renumbered else self.space.matrix
+            sample, numbers = sample_rows(matrix, SAMPLE_NNZ, SAMPLE_RUNS, SAMPLE_ALIGNMENT)
+            self._samples[renumbered] = Partitioner(sample, self.space.device, KEPT_BYTES, numbers)
+        return self._samples[renumbered]
 
     def _without(self, plan: Plan, idle: Idle) -> Plan:
         if not idle:

@@ -1,11 +1,12 @@
 """The plans that features and estimates favour, before anything is built.
 
 The back end offers skeletons, which share out the work, and each strategy offers its own opening
-moves. The estimate picks among them greedily: encodings first, since they decide what padding
-costs, then the best move of each other strategy, then pairs of those. Strategies that act on the
-whole matrix are tried last, on the best of these.
+moves. The estimate picks among them greedily. The encoding and the numbering come first, since they
+decide what else pays. Then come the best moves of the other strategies, and pairs of those. Last,
+the strategies that a sample misjudges are tried on the best of all these.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
@@ -39,8 +40,9 @@ def predict(estimate: Estimator, thorough: bool = False) -> list[Plan]:
         found = {estimate(plan).plan: estimate(plan) for plan in plans}
         return sorted(found, key=lambda p: (found[p].bytes > estimate.most_bytes, found[p].cost))
 
-    def cost(plan: Plan, *moves: Move) -> float:
-        return estimate(space.moved(plan, sum(moves, ()))).cost
+    @functools.cache
+    def cost(plan: Plan, move: Move = ()) -> float:
+        return estimate(space.moved(plan, move)).cost
 
     def shortlist(plan: Plan, moves: Sequence[Move]) -> list[Move]:
         """The best two moves of one strategy, or none if its first is hopeless."""
@@ -51,6 +53,7 @@ def predict(estimate: Estimator, thorough: bool = False) -> list[Plan]:
         return sorted(moves, key=lambda move: cost(plan, move))[:2]
 
     encodings: list[Move] = [()]
+    numberings: list[Move] = [()]
     last_moves: list[Move] = []
     structures: list[Sequence[Move]] = []
     for strategy in space.offered():
@@ -58,6 +61,8 @@ def predict(estimate: Estimator, thorough: bool = False) -> list[Plan]:
             moves = strategy.openings(space.context)
         if strategy.stage >= Stage.COLUMNS:
             encodings += moves
+        elif strategy.stage == Stage.NUMBERING:
+            numberings += moves
         elif strategy.sample_misjudges:
             last_moves += moves
         elif moves:
@@ -65,7 +70,9 @@ def predict(estimate: Estimator, thorough: bool = False) -> list[Plan]:
 
     skeletons = [space.nearest(*wish) for wish in cost_model(space.device).skeletons(space.context)]
     encoding = min(encodings, key=lambda move: cost(skeletons[0], move))
-    base, *others = (space.moved(plan, encoding) for plan in skeletons)
+    numbering = min(numberings, key=lambda move: cost(skeletons[0], encoding + move))
+    base, *others = (space.moved(plan, encoding + numbering) for plan in skeletons)
+    others.append(space.moved(skeletons[0], encoding))
     singles = [move for moves in structures for move in shortlist(base, moves)]
     singles.sort(key=lambda move: cost(base, move))
     useful = [move for move in singles if cost(base, move) < LEAST_GAIN * cost(base)]

@@ -14,8 +14,10 @@ from sparsepath.tuner.study import Place, Proposal
 
 OPTUNA_SHARE = 0.5
 """Of the timed trials. The sampler has the turn whenever it has proposed fewer."""
-FIRST_TRIALS = 4
-"""Opening trials that the sampler learns from before its first turn."""
+FIRST_TRIALS = 3
+"""Trials that the sampler learns from before its first turn, besides the likeliest presets."""
+LIKELIEST_PRESETS = ("sell_c_sigma", "csr_adaptive", "csr5")
+"""Most often the best. A search with a log times these early, and any other only the first."""
 OPTUNA_PATIENCE = 30
 """Refusals in a row after which the sampler passes its turn."""
 PATIENCE = 400
@@ -27,7 +29,7 @@ MARGIN, MARGIN_PER_REFUSAL = 1.05, 0.01
 """By what factor an estimate may trail the leaders': about its error, and more after refusals."""
 PREDICTION_MARGIN = 1.25
 PRESET_MARGIN = 20.0
-"""For a log, whose report compares the presets, only ruinous padding rules one out."""
+"""Only ruinous padding rules out a preset that is there for comparison."""
 TRUNK_WEIGHT = 0.3
 """How often the trunk is changed, as a share of how often the bands are."""
 
@@ -40,7 +42,8 @@ class Proposer:
     ) -> None:
         self._ranking, self._space = ranking, ranking.estimate.space
         self._rng, self._guided = random.Random(seed), method == "guided"
-        self._opening = self._open(first, PRESET_MARGIN if every_preset else MARGIN)
+        self._likeliest = LIKELIEST_PRESETS if every_preset else LIKELIEST_PRESETS[:1]
+        self._opening = self._open(first, every_preset)
         self._accepted = Counter[str]()
         self._refused = 0
 
@@ -72,10 +75,10 @@ class Proposer:
 
     def _is_optunas_turn(self) -> bool:
         behind = self._accepted["optuna"] < OPTUNA_SHARE * self._accepted.total()
-        started = len(self._ranking.trials) >= FIRST_TRIALS
+        started = len(self._ranking.trials) >= FIRST_TRIALS + len(self._likeliest)
         return behind and started and self._refused < OPTUNA_PATIENCE
 
-    def _open(self, first: Sequence[Plan], preset_margin: float) -> Iterator[Proposal]:
+    def _open(self, first: Sequence[Plan], every_preset: bool) -> Iterator[Proposal]:
         """The predictions, the strategies that no estimate can judge, and the classic formats."""
         space, classics = self._space, presets(self._space.features.dtype)
         yield from (Proposal(plan, "predicted", math.inf) for plan in first)
@@ -87,8 +90,10 @@ class Proposer:
                 move = next(iter(strategy.openings(space.context)), None)
                 plan = space.moved(best, move or (fitted(strategy, space.context),))
                 yield Proposal(plan, "neighbour", math.inf)
+        yield from (Proposal(classics[name], name, PRESET_MARGIN) for name in self._likeliest)
         yield from (Proposal(plan, "predicted", PREDICTION_MARGIN) for plan in others)
-        yield from (Proposal(plan, name, preset_margin) for name, plan in classics.items())
+        margin = PRESET_MARGIN if every_preset else MARGIN
+        yield from (Proposal(plan, name, margin) for name, plan in classics.items())
 
     def _free_nodes(self, plan: Plan, changes: int) -> frozenset[Place]:
         """A node or two that have a choice. Changing all at once nearly always spoils a leader."""

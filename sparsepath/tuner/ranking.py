@@ -56,7 +56,8 @@ class Ranking:
             kinds.setdefault(unjudged(plan), plan)
         limit = FINAL_MARGIN * min(map(self.seconds, kinds.values()), default=0.0)
         near = (plan for plan in fair or self.ranked if self.seconds(plan) < limit)
-        return list(dict.fromkeys([*kinds.values(), *near]))
+        plain = filter(None, [kinds.get(frozenset())])
+        return list(dict.fromkeys([*self.ranked[:1], *plain, *kinds.values(), *near]))
 
     def is_hopeless(self, plan: Plan, margin: float) -> bool:
         """Whether it is estimated to be too large, or `margin` times slower than the leaders."""

@@ -15,7 +15,8 @@ LEAST_BYTES_A_NONZERO = 4
 def screening_sample(space: Space) -> sp.csr_array:
     """What trials run on: the matrix itself, unless it is far larger than the last cache."""
     matrix, size = space.matrix, space.device.last_cache_bytes // LEAST_BYTES_A_NONZERO
-    if matrix.nnz <= 2 * size:
+    # Rows alone cannot be renumbered, nor show what it costs to take x and y there and back.
+    if matrix.nnz <= 2 * size or space.is_renumbering(space.offered()):
         return matrix
     if any(strategy.needs_row_numbers for strategy in space.offered()):
         return matrix[: max(1, int(np.searchsorted(matrix.indptr, size)))]

@@ -82,9 +82,9 @@ class Search:
             self._study.tell(ticket, self.ranking.seconds(plan), pruned=False)
 
         sample, settings = screening_sample(space), (backend, options.seed, options.vectors, timer)
-        self._bench = Bench(sample, *settings, KEPT_BYTES)
+        self._whole = Bench(space.matrix, *settings, KEPT_BYTES, space.renumbered)
         is_whole = sample is space.matrix
-        self._whole = self._bench if is_whole else Bench(space.matrix, *settings, KEPT_BYTES)
+        self._bench = self._whole if is_whole else Bench(sample, *settings, KEPT_BYTES)
         self._share = max(sample.nnz, 1) / max(space.matrix.nnz, 1)
         fitting = int(BATCH_BYTES / (self._share * space.features.csr_bytes))
         self._builders = max(1, min(getattr(backend, "builders", 1), fitting))

@@ -10,6 +10,7 @@ from sparsepath.graph import Plan
 from sparsepath.graph.successions import is_final, legal_successions, strategy_named
 from sparsepath.kernels.cost import Path
 from sparsepath.matrices.features import Features, RowLengths, row_lengths
+from sparsepath.matrices.numbering import Renumbered, renumbered
 from sparsepath.strategies import (
     REGISTRY,
     BandRows,
@@ -38,6 +39,7 @@ class Space:
         self.require = tuple(sorted(require, key=lambda name: strategy_named(name).stage))
         self.exclude = frozenset(strategy_named(name).name for name in exclude)
         self.context = Context(self.features, self.features.lengths, device)
+        self._renumbered: Renumbered | None = None
         self._band_contexts: dict[tuple[int, ...], list[Context]] = {}
         self._successors: dict[Context, dict[str, tuple[str, ...]]] = {}
         if "input" not in self.successors(self.context):
@@ -45,6 +47,17 @@ class Space:
                 f"no path through the graph holds {list(self.require)} "
                 f"and avoids {sorted(self.exclude)}"
             )
+
+    def renumbered(self) -> Renumbered:
+        """Made once, for all plans that take a numbering strategy."""
+        self._renumbered = self._renumbered or renumbered(self.matrix, self.device.host_threads)
+        return self._renumbered
+
+    def is_renumbering(self, nodes: Iterable[Strategy | type[Strategy]]) -> bool:
+        is_square = 0 < self.features.rows == self.features.columns
+        return is_square and any(
+            n.stage == Stage.NUMBERING and n.runs_on(self.device) for n in nodes
+        )
 
     def admits(self, plan: Plan) -> bool:
         """Whether the path of every band holds all that is required, and nothing excluded."""

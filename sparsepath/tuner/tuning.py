@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from sparsepath.graph import Plan
 from sparsepath.kernels.backend import Backend
 from sparsepath.layout.parts import Variant
+from sparsepath.strategies import Input
 from sparsepath.system.forks import delay_forks
 from sparsepath.system.threads import import_executors
 from sparsepath.tuner.bench import Bench, Candidate, build_candidate
@@ -74,16 +75,12 @@ def find_kernel(
         while not search.is_over():
             search.step()
         winner = search.final()
-        candidate, result = _for_one_vector(winner, options), search.result(winner, spent)
+        candidate, result = _for_use(winner, options), search.result(winner, spent)
     if log:
         log.write(result)
     if entry and options.searches and cached is None:
         entry.store(options.budget or 0.0, result)
     return candidate, result
-
-
-def predicted(matrix: sp.csr_array, backend: Backend) -> Found:
-    return find_kernel(matrix, backend, Options(budget=0))
 
 
 def _load_search(matrix: sp.csr_array, backend: Backend) -> float:
@@ -101,14 +98,14 @@ def _predicted(
     space: Space, backend: Backend, options: Options, spent: Callable[[], float]
 ) -> tuple[Candidate, Callable[[], Result]]:
     """The first of the predicted plans that can be built."""
-    *plans, last = predict(Estimator(space, options.vectors))
+    *plans, last = (_with_input(p, options) for p in predict(Estimator(space, options.vectors)))
     for plan in plans:
         with contextlib.suppress(Exception):  # A user's strategy may raise anything.
-            candidate = build_candidate(space.matrix, backend, plan)
+            candidate = build_candidate(space.matrix, backend, plan, space.renumbered)
             break
         raise_if_interrupted()
     else:
-        candidate = build_candidate(space.matrix, backend, last)
+        candidate = build_candidate(space.matrix, backend, last, space.renumbered)
     return candidate, functools.partial(
         _measure, space.matrix, backend, options, candidate, spent()
     )
@@ -122,10 +119,20 @@ def _measure(
     return bench.result(timed, "prediction", 0, lambda: cost)
 
 
-def _for_one_vector(winner: Candidate, options: Options) -> Candidate:
+def _with_input(plan: Plan, options: Options) -> Plan:
+    """The plan, saying which product it was chosen for. Trials leave that to the log's header."""
+    vectors = options.vectors if options.vectors > 1 else None
+    start = Input(plan.dtype, options.tolerance or None, vectors)
+    return replace(plan, trunk=(start, *plan.trunk[1:]))
+
+
+def _for_use(winner: Candidate, options: Options) -> Candidate:
+    """The winner with its plan's input filled in, and with the kernel for one vector."""
+    resident = winner.resident
+    resident.layout = replace(resident.layout, plan=_with_input(winner.plan, options))
     if options.vectors == 1:
         return winner
-    return replace(winner, run=winner.resident.compile(Variant(winner.resident.layout.dtype)))
+    return Candidate(resident, resident.compile(Variant(resident.layout.dtype)))
 
 
 class SlicedSearch:
@@ -142,7 +149,7 @@ class SlicedSearch:
         """About how long the next step will take."""
         self._spent, self._resumed = 0.0, 0.0
         self._winner: Candidate | None = None
-        self._steps = self._run(matrix, backend, options, running)
+        self._steps = self._run(matrix, backend, options, _with_input(running, Options()))
 
     def advance(self, seconds: float) -> Candidate | None:
         """Takes one step, and more while they fit. Returns a plan that has beaten the running one,
@@ -191,10 +198,11 @@ class SlicedSearch:
                 yield search.final_seconds(2)
                 challengers.add(leader)
                 winner = search.final(list(dict.fromkeys([running, leader])))
-                if over or winner.plan != running:
-                    searched = budget if over else self._clock() - unbudgeted
-                    entry.store(searched, search.result(winner, self._clock))
                 if winner.plan != running:
-                    self._winner, running = _for_one_vector(winner, options), winner.plan
+                    running, self._winner = winner.plan, _for_use(winner, options)
+                if over or self._winner:
+                    result = search.result(winner, self._clock)
+                    searched = budget if over else self._clock() - unbudgeted
+                    entry.store(searched, replace(result, plan=_with_input(running, options)))
             if not over:
                 yield None

@@ -16,6 +16,7 @@ from sparsepath.kernels.cpu.backend import CpuBackend
 from sparsepath.matrices import gallery
 from sparsepath.matrices.canonical import canonical
 from sparsepath.tuner.estimate import Estimator
+from sparsepath.tuner.predict import predict
 from sparsepath.tuner.sampling import sample_rows
 from sparsepath.tuner.space import Space
 from sparsepath.tuner.verify import Reference, WrongResultError
@@ -209,3 +210,23 @@ def test_empty_rows_and_columns_cost_little_memory(shape):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 28 * max(shape)
+
+
+@pytest.mark.parametrize("options", [{"budget": 0}, {"trials": 2}, {"budget": 0.01}])
+def test_the_plan_says_which_product_it_is_for(options):
+    for _ in range(2):  # The second may come from the cache.
+        op = sparsepath.tune(random_matrix(), vectors=3, tolerance=1e-15, **options)
+        assert op.plan.trunk[0] == op.result.plan.trunk[0] == s.Input("float64", 1e-15, 3)
+
+
+def test_a_scattered_mesh_is_renumbered_once_and_judged_in_its_new_order(monkeypatch):
+    small_cache = replace(host._host(), last_cache_bytes=2**20, core_cache_bytes=2**16)
+    monkeypatch.setattr(host, "_host", lambda: small_cache)
+    order = np.random.default_rng(0).permutation(42**3)
+    matrix = canonical(gallery.stencil(42, 27, distinct=True)[order][:, order])
+    space = Space(matrix, host.host_device())
+    best, *others = predict(estimate := Estimator(space))
+    (plain,) = (plan for plan in others if "renumber" not in plan.names)
+    assert "renumber" in best.names
+    assert estimate(best).bytes < estimate(plain).bytes
+    assert space.renumbered() is space.renumbered()

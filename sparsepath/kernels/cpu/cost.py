@@ -13,6 +13,7 @@ from sparsepath.strategies import (
     Context,
     CpuExecution,
     NarrowColumns,
+    Renumber,
     SortThreads,
     ThreadRow,
     ThreadSplit,
@@ -52,6 +53,8 @@ CONSTANTS = {
     "shared_bytes": 32.0,  # from the last cache
     "memory_bytes": 9.0,
     "not_hidden": 0.55,  # of computing or transfer, whichever is shorter, behind the other
+    "scattered_x": 1.5,  # cycles for a gathered number that `renumber` would have kept in the cache
+    "renumbered_rows": 10.0,  # cycles to take a number of x there, and one of y back
     "start": 1500.0,  # cycles until all threads work
 }
 
@@ -70,6 +73,10 @@ def cost(work: Work, constants: Mapping[str, float]) -> float:
         level = "shared" if work.traffic <= device.last_cache_bytes else "memory"
     transfer = work.traffic / constants[f"{level}_bytes"]
     cycles = max(compute, transfer) + constants["not_hidden"] * min(compute, transfer)
+    if counts["renumbered_rows"]:
+        cycles += constants["renumbered_rows"] * counts["renumbered_rows"]
+    elif Renumber.promising(work.context):
+        cycles += constants["scattered_x"] * counts["gathered"]
     # Threads take a while to start, and finish up to a block apart.
     block = cycles / max(1.0, counts["blocks"])
     lengths, whole_rows = work.context.lengths, plan.names.isdisjoint({"block_split", "thread_nnz"})
