@@ -12,7 +12,7 @@ from sparsepath._version import __version__
 
 if TYPE_CHECKING:
     from sparsepath import graph, linalg, matrices, strategies
-    from sparsepath.accelerated import accelerate
+    from sparsepath.accelerated.api import accelerate
     from sparsepath.api import build, tune
     from sparsepath.graph import Plan
     from sparsepath.kernels.backend import DeviceError
@@ -48,7 +48,7 @@ _HOMES = {
     "Plan": "graph",
     "PlanError": "strategies",
     "Result": "tuner.records",
-    "accelerate": "accelerated",
+    "accelerate": "accelerated.api",
     "build": "api",
     "read_log": "tuner.log",
     "read_matrix": "matrices.readers.reading",

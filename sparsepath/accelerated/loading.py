@@ -53,9 +53,8 @@ def is_due(need: Need, cost: float, forgone: float, foreseen: float) -> bool:
     PROCESS.forgone[need.level] += forgone
 
     def is_earned(seconds: float) -> bool:
-        return PROCESS.forgone[need.level] + foreseen >= seconds and _may_spend(
-            need, seconds + cost
-        )
+        earned = PROCESS.forgone[need.level] + foreseen
+        return earned >= seconds and _may_spend(need, seconds + cost)
 
     seconds = _seconds_to_prepare(need)
     return is_earned(seconds) and is_earned(seconds + _cold_seconds(need.level))
@@ -86,8 +85,13 @@ def pay_for(need: Need, cost: float, climb: Callable[[], Any]) -> bool:
 
 
 def _may_spend(need: Need, seconds: float) -> bool:
-    """Copying a large matrix can overdraw the ledger. Plain CSR then repays sooner than waiting."""
-    return PROCESS.affords(seconds) or (need.level == CSR and PROCESS.balance < -seconds / 2)
+    """Copying a large matrix can overdraw the ledger. Plain CSR then repays sooner than waiting.
+
+    Only the first transpose is made on such credit, since one for each matrix could add up.
+    """
+    is_bounded = not need.kind.transposed or CSR not in PROCESS.prepared
+    repays = need.level == CSR and is_bounded and PROCESS.balance < -seconds / 2
+    return repays or PROCESS.affords(seconds)
 
 
 def _missing(level: int) -> dict[str, float]:

@@ -1,8 +1,5 @@
 """The matrix classes. They leave all but the products with dense arrays to SciPy."""
 
-import numbers
-import os
-import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -11,49 +8,16 @@ import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
 from sparsepath.accelerated.contents import ARRAY_NAMES, Contents, Options, arrays_of
-from sparsepath.accelerated.ledger import PROCESS
 from sparsepath.accelerated.side import Side
 from sparsepath.accelerated.storage import Storage
 from sparsepath.matrices.canonical import canonical, checked_copy, unchecked
 from sparsepath.system.memory import Array
-from sparsepath.system.threads import MAX_THREADS
 
 if TYPE_CHECKING:
     from sparsepath.graph import Plan
 
 LEAST_DERIVED_NONZEROS = 50_000
 """A smaller result of arithmetic has SciPy's own class, whose other methods cost a little less."""
-
-
-def accelerate(A: Any, *, threads: int | None = None, tolerance: float = 0.0) -> Any:
-    """A copy of A as a SciPy CSR matrix whose products get faster as they are used.
-
-    It starts on SciPy's own product, and pays for each faster kernel out of the time saved. The
-    last bits of a product may change when the kernel does. `tune` and `build` give fixed bits.
-
-    Args:
-        A: any SciPy sparse matrix, a path, or a CPU operator, whose plan it then starts on.
-        threads: by default the cores that this process may use, capped by OMP_NUM_THREADS.
-        tolerance: a plan may move each row's values by this share of their absolute sum.
-    """
-    if threads is not None and not (
-        isinstance(threads, numbers.Integral) and 1 <= threads <= MAX_THREADS
-    ):
-        raise ValueError(
-            f"threads must be a whole number, from 1 to {MAX_THREADS}, not {threads!r}"
-        )
-    if not (isinstance(tolerance, numbers.Real) and 0 <= tolerance < 1):
-        raise ValueError(f"tolerance must be a number from 0 up to 1, not {tolerance!r}")
-    options = Options(threads and int(threads), float(tolerance))
-    operators = sys.modules.get("sparsepath.operator")
-    if operators and isinstance(A, operators.Operator):
-        return _from_operator(A, options)
-    if isinstance(A, str | os.PathLike):
-        from sparsepath.matrices.readers.reading import read_matrix
-
-        return _adopted(read_matrix(A), options)
-    with PROCESS.paying():
-        return _adopted(checked_copy(A, options.threads), options)
 
 
 def side_of(A: Any, dtype: DTypeLike) -> Side:
@@ -90,7 +54,7 @@ def _deriving(name: str) -> Callable[..., Any]:
     def method(self: Any, *arguments: Any, **keywords: Any) -> Any:
         result = getattr(self._plain, name)(self, *arguments, **keywords)
         if type(result) in _CLASSES and result.ndim == 2 and result.nnz >= LEAST_DERIVED_NONZEROS:
-            result = _adopted(result, Options(self._storage.contents.options.threads))
+            result = adopted(result, Options(self._storage.contents.options.threads))
             result._is_derived = True
         return result
 
@@ -260,7 +224,7 @@ _TRANSPOSES |= {transposed: cls for cls, transposed in _TRANSPOSES.items()}
 _CLASSES = {cls._plain: cls for cls in _TRANSPOSES}
 
 
-def _adopted(plain: Any, options: Options) -> Any:
+def adopted(plain: Any, options: Options) -> Any:
     """An accelerated matrix on the arrays of a plain one."""
     matrix: Any = object.__new__(_CLASSES[type(plain)])
     shape = plain.shape[::-1] if matrix._transposed else plain.shape
@@ -279,15 +243,4 @@ def _restored(plain: Any, threads: int | None, tolerance: float) -> Any:
     """Unpickled arrays may be read-only or shared, so they are copied."""
     if plain.format == "csc":
         return _restored(plain.T, threads, tolerance).T
-    return accelerate(plain, threads=threads, tolerance=tolerance)
-
-
-def _from_operator(operator: Any, options: Options) -> Any:
-    if operator.device != "cpu":
-        raise ValueError(
-            "accelerate takes an operator on the CPU; pass operator.tocsr() for a copy"
-        )
-    threads = options.threads or operator._pair.backend.device.threads
-    matrix = _adopted(operator.tocsr(), options._replace(threads=threads))
-    side_of(matrix, matrix.dtype).start_on(operator.plan)
-    return matrix
+    return adopted(checked_copy(plain, threads), Options(threads, tolerance))

@@ -9,7 +9,6 @@ import scipy.sparse as sp
 from sparsepath.accelerated.contents import Options, Snapshot
 from sparsepath.accelerated.steps import PLAN, Kind, Step
 from sparsepath.graph import Plan
-from sparsepath.kernels.backend import Backend
 from sparsepath.kernels.devices import backend_for
 from sparsepath.layout.parts import Variant
 from sparsepath.layout.slots import prepare_values
@@ -26,16 +25,35 @@ SEARCH_SECONDS = DEFAULT_BUDGET
 """So that `tune` finds the winner in the plan cache, and the other way round."""
 
 
+class Source:
+    """What a plan is made for. The canonical matrix may share the snapshot's arrays."""
+
+    def __init__(self, snapshot: Snapshot, kind: Kind, options: Options) -> None:
+        self.snapshot, self.kind, self._tolerance = snapshot, kind, options.tolerance
+        self.backend = backend_for("cpu", options.threads)
+        is_complex = snapshot.matrix.dtype.kind == "c"
+        dtype = kind.dtype if is_complex else np.finfo(kind.dtype).dtype
+        self.vectors = kind.columns * kind.dtype.itemsize // dtype.itemsize
+        # With a tolerance, the transpose is that of the approximated matrix.
+        transposes_first = kind.transposed and not options.tolerance
+        matrix = snapshot.transpose if transposes_first else snapshot.matrix
+        matrix = canonical(matrix, dtype, self.backend.device.threads, copy=False)
+        matrix = approximate(matrix, options.tolerance)
+        self.matrix = matrix.T.tocsr() if kind.transposed and not transposes_first else matrix
+
+    def options(self, budget: float) -> SearchOptions:
+        return SearchOptions(budget, vectors=self.vectors, tolerance=self._tolerance)
+
+
 class PlanStep(Step):
     level = PLAN
     snapshot: Snapshot
 
-    def __init__(self, product: Product, backend: Backend, kind: Kind, snapshot: Snapshot) -> None:
+    def __init__(self, product: Product, source: Source) -> None:
+        kind, real = source.kind, product.matrix.dtype
         super().__init__(product.matrix.shape[0], kind.dtype)
-        self.kernel, self.snapshot, self._backend, self._kind = product, snapshot, backend, kind
-        real = product.matrix.dtype
-        self._vectors = kind.columns * kind.dtype.itemsize // real.itemsize
-        self.run = run = product.kernel(Variant(real, self._vectors))
+        self.kernel, self.snapshot, self._source = product, source.snapshot, source
+        self.run = run = product.kernel(Variant(real, source.vectors))
         if real != kind.dtype:  # A real matrix takes a complex vector as two real ones.
             self.run = lambda x, y, alpha, beta: (
                 x.dtype == kind.dtype
@@ -49,17 +67,16 @@ class PlanStep(Step):
         cls, snapshot: Snapshot, kind: Kind, options: Options, start: "Plan | Step | None"
     ) -> "PlanStep":
         """`start` is a plan to use, or a stale step whose layout may take the new values."""
-        backend, matrix = backend_for("cpu", options.threads), _source(snapshot, kind, options)
+        source = Source(snapshot, kind, options)
+        matrix, backend = source.matrix, source.backend
         with contextlib.suppress(MisfitError):
             if isinstance(start, Plan):
-                return cls(Product.build(matrix, start, backend), backend, kind, snapshot)
+                return cls(Product.build(matrix, start, backend), source)
             if start and _can_refill(old := start.kernel, matrix):
                 prepare_values(old.resident.layout, matrix.data)()
-                return cls(Product(matrix, old.resident), backend, kind, snapshot)
-        vectors = kind.columns * kind.dtype.itemsize // matrix.dtype.itemsize
-        wanted = SearchOptions(budget=0, vectors=vectors)
-        found, _ = tuning.find_kernel(matrix, backend, wanted, cache=True)
-        return cls(Product(matrix, found.resident, found.run), backend, kind, snapshot)
+                return cls(Product(matrix, old.resident), source)
+        found, _ = tuning.find_kernel(matrix, backend, source.options(0), cache=True)
+        return cls(Product(matrix, found.resident, found.run), source)
 
     @property
     def search_seconds(self) -> float:
@@ -73,27 +90,16 @@ class PlanStep(Step):
         found = search.advance(0.0)
         if found is None:
             return self
-        product = Product(self.kernel.matrix, found.resident, found.run)
-        step = PlanStep(product, self._backend, self._kind, self.snapshot)
+        step = PlanStep(Product(self._source.matrix, found.resident, found.run), self._source)
         step._search = search
         return step
 
     def _started_search(self) -> tuning.SlicedSearch:
         if self._search is None:
-            product, options = self.kernel, SearchOptions(SEARCH_SECONDS, vectors=self._vectors)
-            self._search = tuning.SlicedSearch(product.matrix, self._backend, options, product.plan)
+            source, plan = self._source, self.kernel.plan
+            options = source.options(SEARCH_SECONDS)
+            self._search = tuning.SlicedSearch(source.matrix, source.backend, options, plan)
         return self._search
-
-
-def _source(snapshot: Snapshot, kind: Kind, options: Options) -> sp.csr_array:
-    """The canonical matrix that a plan multiplies by. It may share the snapshot's arrays."""
-    is_complex = snapshot.matrix.dtype.kind == "c"
-    dtype = kind.dtype if is_complex else np.finfo(kind.dtype).dtype
-    if not options.tolerance:
-        matrix = snapshot.transpose if kind.transposed else snapshot.matrix
-        return canonical(matrix, dtype, copy=False)
-    matrix = approximate(canonical(snapshot.matrix, dtype, copy=False), options.tolerance)
-    return matrix.T.tocsr() if kind.transposed else matrix
 
 
 def _can_refill(old: Product, matrix: sp.csr_array) -> bool:

@@ -23,7 +23,8 @@ def multiply(times=1):
         assert np.allclose(A @ x, plain @ x) and np.allclose(x @ A, x @ plain)
 """
 EAGER = """
-from sparsepath.accelerated import PROCESS, side
+from sparsepath.accelerated import side
+from sparsepath.accelerated.ledger import PROCESS
 PROCESS.saved, side.REVIEW_SECONDS, side.SEARCH_SHARE = 1e9, 1e-12, 1e-99
 side.GAINS = dict.fromkeys(side.GAINS, 1e12)
 """

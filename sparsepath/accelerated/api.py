@@ -1,0 +1,58 @@
+"""`accelerate`."""
+
+import numbers
+import os
+import sys
+from typing import Any
+
+import scipy.sparse  # noqa: F401  The job needs it in any case, so it is not booked as set-up.
+
+from sparsepath.accelerated.ledger import PROCESS
+
+with PROCESS.paying():
+    from sparsepath.accelerated.contents import Options
+    from sparsepath.accelerated.matrix import adopted, side_of
+    from sparsepath.matrices.canonical import checked_copy
+    from sparsepath.system.threads import MAX_THREADS
+
+
+def accelerate(A: Any, *, threads: int | None = None, tolerance: float = 0.0) -> Any:
+    """A copy of A as a SciPy CSR matrix whose products get faster as they are used.
+
+    It starts on SciPy's own product, and pays for each faster kernel out of the time saved. The
+    last bits of a product may change when the kernel does. `tune` and `build` give fixed bits.
+
+    Args:
+        A: any SciPy sparse matrix, a path, or a CPU operator, whose plan it then starts on.
+        threads: by default the cores that this process may use, capped by OMP_NUM_THREADS.
+        tolerance: a plan may move each row's values by this share of their absolute sum.
+    """
+    if threads is not None and not (
+        isinstance(threads, numbers.Integral) and 1 <= threads <= MAX_THREADS
+    ):
+        raise ValueError(
+            f"threads must be a whole number, from 1 to {MAX_THREADS}, not {threads!r}"
+        )
+    if not (isinstance(tolerance, numbers.Real) and 0 <= tolerance < 1):
+        raise ValueError(f"tolerance must be a number, 0 or more and under 1, not {tolerance!r}")
+    options = Options(threads and int(threads), float(tolerance))
+    operators = sys.modules.get("sparsepath.operator")
+    if operators and isinstance(A, operators.Operator):
+        return _from_operator(A, options)
+    if isinstance(A, str | os.PathLike):
+        from sparsepath.matrices.readers.reading import read_matrix
+
+        return adopted(read_matrix(A), options)
+    with PROCESS.paying():
+        return adopted(checked_copy(A, options.threads), options)
+
+
+def _from_operator(operator: Any, options: Options) -> Any:
+    if operator.device != "cpu":
+        raise ValueError(
+            "accelerate takes an operator on the CPU; pass operator.tocsr() for a copy"
+        )
+    threads = options.threads or operator._pair.backend.device.threads
+    matrix = adopted(operator.tocsr(), options._replace(threads=threads))
+    side_of(matrix, matrix.dtype).start_on(operator.plan)
+    return matrix
