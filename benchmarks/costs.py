@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,15 +27,21 @@ def candidates_a_second():
     return statistics.mean(result.trials / result.search_seconds for result in results)
 
 
-def build_in_scipy_products(large):
-    """The worst over the large gallery, each the median of three."""
-    ratios = []
-    for _, matrix in from_gallery(large):
-        plan, x = sparsepath.tune(matrix, budget=0, cache=False).plan, np.ones(matrix.shape[1])
-        builds = [timed(lambda a=matrix, p=plan: sparsepath.build(a, p))[1] for _ in range(3)]
-        product = race({"SciPy": lambda a=matrix, x=x: a @ x}, rounds=3)["SciPy"]
-        ratios.append(statistics.median(builds) / product)
-    return max(ratios)
+def set_up_in_scipy_products(size):
+    """For `build` and for `budget=0`, the mean over the gallery of the median of three."""
+    builds, predictions = [], []
+    for _, matrix in from_gallery(size):
+        x, predict = (
+            np.ones(matrix.shape[1]),
+            partial(sparsepath.tune, matrix, budget=0, cache=False),
+        )
+        product = race({"SciPy": partial(matrix.dot, x)}, rounds=3)["SciPy"]
+        for ratios, call in (
+            (builds, partial(sparsepath.build, matrix, predict().plan)),
+            (predictions, predict),
+        ):
+            ratios.append(statistics.median(timed(call)[1] for _ in range(3)) / product)
+    return statistics.geometric_mean(builds), statistics.geometric_mean(predictions)
 
 
 def tiny_call_over_scipy():
@@ -80,15 +87,19 @@ def busy_core_over_scipy(matrix):
 
 
 def measure(matrices, large):
-    yield "candidates_a_second", candidates_a_second()
-    yield "build_in_products", build_in_scipy_products(large)
-    yield "tiny_call", tiny_call_over_scipy()
-    yield "peak_memory", max(peak_memory_over_csr(a, 8) for _, a in from_gallery(large))
-    huge = gallery.stencil(round((10 * large / 26.5) ** (1 / 3)), 27, distinct=True)
-    yield "peak_memory_huge", peak_memory_over_csr(huge, 30)
-    del huge
-    yield "start_up", statistics.median(start_up_seconds(False) for _ in range(3))
-    yield "first_start_up", start_up_seconds(True)
+    yield "Candidates a second at 500,000 nonzeros", candidates_a_second()
+    for size in (3e5, 2e6, large):
+        build, prediction = set_up_in_scipy_products(size)
+        yield f"`build` at {size:,.0f} nonzeros, in SciPy products", build
+        yield f"`budget=0` at {size:,.0f} nonzeros, in SciPy products", prediction
+    yield "`op @ x` on 9 rows, over SciPy", tiny_call_over_scipy()
+    peak = max(peak_memory_over_csr(matrix, 5) for _, matrix in from_gallery(large))
+    yield "Peak memory of a search on the large set, over the CSR arrays", peak
+    yield (
+        "Seconds from the command to its first trial",
+        statistics.median(start_up_seconds(False) for _ in range(3)),
+    )
+    yield "The same on the first run after installing", start_up_seconds(True)
     if busy := [busy_core_over_scipy(matrix) for _, matrix in matrices]:
-        yield "busy_core_mean", statistics.geometric_mean(busy)
-        yield "busy_core_worst", min(busy)
+        yield "Real set with a core taken, over SciPy", statistics.geometric_mean(busy)
+        yield "The same, worst matrix", min(busy)

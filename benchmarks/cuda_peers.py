@@ -81,10 +81,23 @@ def peers(gpu, matrix, x, y):
     return calls, setup
 
 
-def through_python(cupy, op, matrix, x):
-    """Seconds a call as a program sees them: ours, and CuPy's `A @ x`, which is not a peer."""
+def in_programs(backend, op, matrix, x, ours, best_peer):
+    """Our speed over a rival's, in two settings that are nearer to a program than a bare replay.
 
-    def timer(call):
+    Successive launches of ours overlap, which a kernel in between mostly prevents. So each product
+    is followed by a tiny one, whose own time is taken off.
+    """
+    cupy = backend.xp
+    if cupy.__name__ != "cupy":  # The emulation has neither ufuncs nor sparse matrices.
+        return {}
+    from cupyx.scipy.sparse import csr_matrix
+
+    tiny, stream, on_device = cupy.zeros(1000), cupy.cuda.get_current_stream(), csr_matrix(matrix)
+
+    def other_kernel():
+        cupy.add(tiny, tiny, out=tiny)
+
+    def host_timer(call):
         def seconds_each(calls):
             _, seconds = timed(
                 lambda: ([call() is None for _ in range(calls)], stream.synchronize())
@@ -93,10 +106,15 @@ def through_python(cupy, op, matrix, x):
 
         return seconds_each
 
-    stream, calls = cupy.cuda.get_current_stream(), {"ours through Python": lambda: op @ x}
-    if cupy.__name__ == "cupy":  # The emulation has no sparse matrices.
-        from cupyx.scipy.sparse import csr_matrix
-
-        on_device = csr_matrix(matrix)
-        calls["CuPy A @ x"] = lambda: on_device @ x
-    return race(calls, rounds=3, timer=timer)
+    other_kernel()
+    mixed = {
+        "ours": lambda: (ours(), other_kernel()),
+        "peer": lambda: (best_peer(), other_kernel()),
+    }
+    times = race(mixed | {"alone": other_kernel}, rounds=3, timer=backend.timer)
+    called = race({"ours": lambda: op @ x, "CuPy": lambda: on_device @ x}, 3, host_timer)
+    return {
+        "the best peer, between other kernels": (times["peer"] - times["alone"])
+        / (times["ours"] - times["alone"]),
+        "CuPy's A @ x, from Python": called["CuPy"] / called["ours"],
+    }

@@ -7,7 +7,6 @@ from unittest import mock
 
 import numpy as np
 import scipy.io
-from scipy.sparse.linalg import LinearOperator, cg
 
 import sparsepath
 from benchmarks import cpu_peers, mkl
@@ -28,18 +27,6 @@ def _product(feature, op, matrix, transpose=False):
     return _row(feature, race(calls | {"ours": lambda: op.matvec(x, out=y)}, rounds=5))
 
 
-def _blocks(feature, op, matrix):
-    x, y = random_like(matrix, matrix.shape[1]), np.empty(matrix.shape[0])
-    for order in "CF":
-        block = random_like(matrix, matrix.shape[1], 8, order=order)
-        check(feature, matrix, block, op @ block)
-        calls, _ = cpu_peers.peers(matrix, block, np.empty((len(y), 8), order=order))
-        ours = {"ours": lambda block=block: op @ block, "one": lambda: op @ x}
-        times = race(calls | ours, rounds=5)
-        note = f"{8 * times['one'] / times['ours']:.1f}x the speed of 8 products"
-        yield _row(f"{feature}, order {order}", times, note=note)
-
-
 def _update(op, matrix):
     x, new = np.ones(matrix.shape[1]), matrix * 2
     calls = {"ours": lambda: op.update_values(new), "SciPy": lambda: matrix @ x}
@@ -58,32 +45,6 @@ def _reading(matrix, folder):
     return _row("reading a .mtx file", times)
 
 
-def _solves(op, matrix):
-    rhs, steps = random_like(matrix, matrix.shape[0]), []
-    operators = {"ours": op, "SciPy": matrix}
-    if mkl.library():
-        x, y, handle = np.empty(len(rhs)), np.empty(len(rhs)), mkl.Matrix(matrix, optimize=True)
-        call = handle.bind(x, y)
-
-        def product(vector):
-            x[:] = vector
-            call()
-            return y
-
-        operators["MKL"] = LinearOperator(matrix.shape, product, dtype=matrix.dtype)
-    cg(op, rhs, rtol=1e-8, maxiter=100, callback=steps.append)
-    calls = {name: lambda a=a: cg(a, rhs, rtol=1e-8, maxiter=100) for name, a in operators.items()}
-    times = {name: min(timed(call)[1] for _ in "abc") for name, call in calls.items()}
-    yield _row("CG solve", times, note=f"{len(steps)} iterations")
-    _, predicted = timed(
-        lambda: cg(sparsepath.tune(matrix, budget=0, cache=False), rhs, rtol=1e-8, maxiter=100)
-    )
-    yield _row("CG solve with budget=0", times | {"ours": predicted})
-    yield _row(
-        "CG solve with the search", times | {"ours": times["ours"] + op.result.search_seconds}
-    )
-
-
 def measure(matrix):
     """`matrix` is symmetric positive definite."""
     with (
@@ -91,19 +52,20 @@ def measure(matrix):
         mock.patch.dict(os.environ, SPARSEPATH_CACHE_DIR=folder),
     ):
         op = sparsepath.tune(matrix)
-        yield _product("float64", op, matrix)
-        for dtype, factor in (("float32", 1), ("complex128", 1 + 2j), ("complex64", 1 + 2j)):
+        for dtype, factor in (
+            ("float64", 1),
+            ("float32", 1),
+            ("complex128", 1 + 2j),
+            ("complex64", 1 + 2j),
+        ):
             other = (matrix * factor).astype(dtype)
-            yield _product(dtype, sparsepath.tune(other), other)
+            yield _product(dtype, sparsepath.tune(other, budget=0), other)
         other = matrix.multiply(np.arange(1.0, matrix.shape[1] + 1)).tocsr()
-        unsymmetric = sparsepath.tune(other, cache=False)
+        unsymmetric = sparsepath.tune(other, budget=0)
         yield _product("op.T, unsymmetric", unsymmetric.T, other, True)
-        yield from _blocks("op @ X, unsymmetric", unsymmetric, other)
         del other, unsymmetric
-        yield from _blocks("op @ X", op, matrix)
         yield _update(op, matrix)
         x = np.ones(matrix.shape[1])
         times = race({"ours": lambda: sparsepath.tune(matrix), "SciPy": lambda: matrix @ x}, 1)
         yield _row("cache hit", times, note=f"{times['ours'] / times['SciPy']:.0f} SciPy products")
         yield _reading(matrix, folder)
-        yield from _solves(op, matrix)

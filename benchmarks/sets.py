@@ -2,8 +2,11 @@
 
 from pathlib import Path
 
+import numpy as np
+
 import sparsepath
 from sparsepath.matrices import gallery
+from sparsepath.matrices.canonical import canonical
 from sparsepath.matrices.readers.reading import has_matrix_suffix, matrix_name
 
 
@@ -31,3 +34,11 @@ def gallery_makers(nnz, seed=0):
 
 def from_gallery(nnz, seed=0):
     return ((name, make()) for name, make in gallery_makers(nnz, seed).items())
+
+
+def shuffled_meshes(nnz):
+    """Meshes whose nodes are numbered at random, as some generators leave them."""
+    for share in (1, 3):
+        mesh = gallery.mesh(int(share * nnz / 14.6))
+        order = np.random.default_rng(0).permutation(mesh.shape[0])
+        yield "mesh", canonical(mesh[order][:, order])

@@ -83,6 +83,7 @@ NODES = {
         st.sampled_from(["loads", "packed", "instruction"]),
         st.sampled_from([0, 512]),
         st.sampled_from([0, 0, 64]),
+        st.sampled_from([None, 2]),
     ),
     "cuda_execution": st.builds(
         s.CudaExecution,
@@ -120,6 +121,8 @@ def plans(draw, dtype, distinct):
     graph = strategy_graph()
     if distinct is None:
         graph.remove_nodes_from(["dictionary_values", "narrow_values"])
+    if distinct is None or np.finfo(dtype).bits != 64:
+        graph.remove_node("short_exponents")
     if distinct != 1:
         graph.remove_node("constant_values")
 

@@ -41,7 +41,7 @@ def benchmark():
     if not HAS_GPU:
         emulation.install(pytest.MonkeyPatch())
     matrices = list(sets.from_gallery(nonzeros))[: None if HAS_GPU else 1]
-    print(tables.products([products.measure(*named, "cuda", budget) for named in matrices], "cuda"))
+    print(tables.products([products.measure(*named, "cuda", budget) for named in matrices]))
 
 
 def outcome(command, limit, file):

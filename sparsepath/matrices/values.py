@@ -11,6 +11,8 @@ from sparsepath.system.memory import Array
 from sparsepath.system.prefetch import AHEAD, prefetch
 from sparsepath.system.threads import in_slices
 
+MANTISSA_BITS = 52
+
 
 def words(values: Array) -> Array:
     """The bits of each value, as a row of one or two unsigned words."""
@@ -80,6 +82,32 @@ def narrowed(values: Array, bits: int) -> Array | None:
         return single
     pattern = single.view(np.uint32)
     return None if (pattern & 0xFFFF).any() else (pattern >> 16).astype(np.uint16)
+
+
+def exponent_ranges(values: Array) -> Array:
+    """The lowest and highest exponent field of the positive doubles, then of the negative ones.
+
+    Zeros are left out, and a sign without values has its lowest above its highest.
+    """
+    found = _exponents_found(reals(values).view(np.uint64)).reshape(2, -1)
+    fields = np.arange(found.shape[1])
+    lowest, highest = np.where(found, fields, fields[-1]), np.where(found, fields, 0)
+    return np.column_stack([lowest.min(axis=1), highest.max(axis=1)])
+
+
+def binades(values: Array) -> int:
+    """How many powers of two the doubles of one sign span, at most."""
+    lowest, highest = exponent_ranges(values).T
+    return max(0, int((highest - lowest).max()) + 1)
+
+
+@compiled
+def _exponents_found(bits: Array) -> Array:
+    found = np.zeros(2 ** (64 - MANTISSA_BITS), np.bool_)
+    for word in bits:
+        if word << np.uint64(1):
+            found[word >> np.uint64(MANTISSA_BITS)] = True
+    return found
 
 
 def with_values(pattern: sp.csr_array, values: Array) -> sp.csr_array:

@@ -25,6 +25,7 @@ from sparsepath.strategies.columns import (
 )
 from sparsepath.strategies.encoding import ValueEncoding
 from sparsepath.strategies.execution import AlternateSweeps, CpuExecution, CudaExecution
+from sparsepath.strategies.exponents import ShortExponents
 from sparsepath.strategies.partition import Band, Trunk
 from sparsepath.strategies.symmetry import SymmetricHalf
 from sparsepath.strategies.threads import (
@@ -70,6 +71,7 @@ __all__ = [
     "Renumber",
     "RowRuns",
     "SharedColumns",
+    "ShortExponents",
     "SortRows",
     "SortThreads",
     "Stage",

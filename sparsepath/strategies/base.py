@@ -69,6 +69,8 @@ class Strategy:
     only_after: ClassVar[tuple[str, ...]] = ()
     """If not empty, the only strategies that this one may directly follow."""
     never_after: ClassVar[tuple[str, ...]] = ()
+    unwritten_if_none: ClassVar[tuple[str, ...]] = ()
+    """Parameters that plans show only when they are set."""
     because: ClassVar[str] = ""
     """The reason for `only_after` or `never_after`, for error messages."""
     only_on: ClassVar[str | None] = None
@@ -133,7 +135,8 @@ class Strategy:
 
     @property
     def parameters(self) -> dict[str, Any]:
-        return {spec.name: getattr(self, spec.name) for spec in fields(self)}
+        values = ((spec.name, getattr(self, spec.name)) for spec in fields(self))
+        return {n: v for n, v in values if v is not None or n not in self.unwritten_if_none}
 
     def __str__(self) -> str:
         arguments = ", ".join(f"{key}={value}" for key, value in self.parameters.items())

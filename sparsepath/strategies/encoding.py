@@ -34,6 +34,10 @@ class ValueOps(Protocol):
     def line(self, name: str, line: Index) -> Lanes:
         """A line of floats, widened to the type of x."""
 
+    def seven_bytes(self, name: str, shifts: str, line: Index) -> Lanes:
+        """A line of doubles, each a sign bit above 55 bits. Unless those are all zero, the sign's
+        entry of `shifts` is added to them."""
+
     def codes(self, name: str, line: Index, bits: int) -> Lanes:
         """A line of unsigned integers of this many bits, for `lookup`."""
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparsepath.strategies.base import Choices, Context, Stage, Strategy, one_of, register, whole
+from sparsepath.system.device import Device
 
 
 @register
@@ -15,6 +16,7 @@ class CpuExecution(Strategy):
     name = "cpu_execution"
     stage = Stage.EXECUTION
     only_on = "cpu"
+    unwritten_if_none = ("threads",)
     parallel: bool = one_of(False, True, default=True)
     gather: str = one_of("loads", "packed", "instruction", default="packed")
     """Scalar loads of each index and x; the same with indices read 8 bytes at a time; a gather."""
@@ -22,18 +24,25 @@ class CpuExecution(Strategy):
     """How many bytes ahead the matrix is prefetched."""
     lookahead: int = whole(least=0, most=2**20, default=0)
     """How many nonzeros ahead a gathered x is prefetched."""
+    threads: int | None = whole(default=None)
+    """The most threads of a parallel product. By default, all that the operator may use."""
 
     @classmethod
     def choices(cls, context: Context) -> Choices:
         small = context.matrix.nnz < 50_000 and context.device.threads > 1
         x_bytes = context.matrix.columns * np.dtype(context.matrix.dtype).itemsize
         instruction = ("instruction",) if "avx2" in context.device.features else ()
+        fewer = (context.device.threads // share for share in (8, 4, 2))
         return {
             "parallel": (False, True) if small else (True,),
             "gather": ("loads", "packed", *instruction),
             "prefetch": (0, 1024, 2048, 4096, 8192),
             "lookahead": (0, 64, 128) if x_bytes > context.device.core_cache_bytes else (0,),
+            "threads": (*(count for count in fewer if count > 1), None),
         }
+
+    def threads_on(self, device: Device) -> int:
+        return min(self.threads or device.threads, device.threads) if self.parallel else 1
 
 
 @register

@@ -51,8 +51,9 @@ class SymmetricHalf(Strategy):
 
     @classmethod
     def promising(cls, context: Context) -> bool:
+        """Deep inside the cache, or with few values, its adds to y cost more than the bytes."""
         matrix, device = context.matrix, context.device
-        from_memory = device.ranges.orders_blocks and matrix.csr_bytes > device.last_cache_bytes
+        from_memory = device.ranges.orders_blocks and 2 * matrix.csr_bytes > device.last_cache_bytes
         return from_memory and matrix.sampled_symmetry != "general" and not matrix.distinct_values
 
     @classmethod

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -37,15 +36,12 @@ class Input(Strategy):
 
     name = "input"
     stage = Stage.INPUT
+    unwritten_if_none = ("tolerance", "vectors")
     dtype: str = one_of(*DTYPES, default="float64")
     tolerance: float | None = real(above=0, most=1, default=None)
     """The operator multiplies by `matrices.tolerance.approximate` of the matrix."""
     vectors: int | None = whole(least=2, default=None)
     """Blocks of this many columns in C order run on the layout, which was chosen for them."""
-
-    @property
-    def parameters(self) -> dict[str, Any]:
-        return {name: value for name, value in super().parameters.items() if value is not None}
 
     @classmethod
     def choices(cls, context: Context) -> Choices:

@@ -145,6 +145,8 @@ def test_one_far_column_and_one_odd_value_cost_only_their_own_warp(device):
         (s.ConstantValues(), [1.0] * 30 + [1.0 + 2e-16]),
         (s.ConstantValues(), [1 + 1j, 1 + 2j]),
         (s.DictionaryValues(4), range(1, 17)),
+        (s.ShortExponents(), [1.0, 128.0]),
+        (s.ShortExponents(), [-1.0, 1e-3j * -1]),
         (s.NarrowValues(32), [1.0, 0.1]),
         (s.NarrowValues(32), [1.0, 1e300]),
         (s.NarrowValues(16), [1.0, 257.0]),
@@ -163,6 +165,16 @@ def test_encodings_keep_special_values(device, node):
     op = sparsepath.build(matrix, plan_of(node), device.name)
     for x in ([2.0, 1.0], [np.inf, 1.0]):
         np.testing.assert_array_equal(op @ x, matrix @ x)
+
+
+@pytest.mark.parametrize("scale", [1.0, 2.0**-1022, 2.0**1017, 5e-324])
+def test_seven_bytes_hold_every_bit(device, scale):
+    rng = np.random.default_rng(0)
+    values = np.r_[0, rng.uniform(1, 127.9, 150) * scale, -rng.uniform(1e-9, 6e-8, 150)]
+    matrix = sp.csr_array((values, np.arange(301), np.arange(302)))
+    op = sparsepath.build(matrix, plan_of(s.ShortExponents()), device.name)
+    assert op.nbytes < 12 * matrix.nnz
+    np.testing.assert_array_equal(op @ np.ones(301), matrix.data)
 
 
 def test_a_layout_too_large_for_memory_is_refused_before_it_is_allocated():

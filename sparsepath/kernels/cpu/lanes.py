@@ -7,7 +7,7 @@ A warp's numbers are a list of vectors, none wider than a register. Lane by lane
 from dataclasses import dataclass
 
 from sparsepath.kernels.cpu import ir
-from sparsepath.kernels.cpu.ir import I1, I32, POINTER, Index, Type, Value
+from sparsepath.kernels.cpu.ir import I1, I32, I64, POINTER, Index, Type, Value
 from sparsepath.kernels.cpu.kernel import Kernel
 from sparsepath.layout.parts import Part
 
@@ -71,6 +71,29 @@ class VectorLanes:
         start = self._stream(name, line, self.part.lanes * self.parts * type.bits // 8)
         loads = (self.code.load(type.times(len(c)), start, c.start) for c in self.value_chunks)
         return Values([self._widen(stored) for stored in loads])
+
+    def seven_bytes(self, name: str, shifts: str, line: Index) -> Values:
+        code, table = self.code, self.code.array(self.part.fields, shifts)[0]
+        start, vectors = self._stream(name, line, 7 * self.part.lanes * self.parts), []
+        for chunk in self.value_chunks:
+            count, type = len(chunk), I64.times(len(chunk))
+            stored = code.load(Type("i8", 8 * count), start, 7 * chunk.start)
+            # The seventh byte is taken twice, which puts the sign where a double has it.
+            spread = code.shuffle(stored, [at // 8 * 7 + min(at % 8, 6) for at in range(8 * count)])
+            words = code.convert("bitcast", spread, type)
+            sign, size = (
+                code.binary("and", words, ir.constants("i64", [mask] * count))
+                for mask in (-(2**63), 2**55 - 1)
+            )
+            positive, negative = (code.splat(code.load(I64, table, at), count) for at in (0, 1))
+            shift = code.select(code.binary("icmp slt", words, ir.zero(type)), negative, positive)
+            size = code.select(
+                code.binary("icmp eq", size, ir.zero(type)), size, code.binary("add", size, shift)
+            )
+            vectors.append(
+                code.convert("bitcast", code.binary("or", sign, size), code.real.times(count))
+            )
+        return Values(vectors)
 
     def _bit_fields(self, start: Value, bits: int, lanes: range) -> Value:
         """The packed fields of these lanes, as the low bits of one integer."""

@@ -45,8 +45,7 @@ def compile_layout(layout: Layout, variant: Variant) -> Run:
 
 def _band_phase(layout: Layout, variant: Variant, panel: range) -> Phase:
     """Tiles of all bands are ordered by their rows, so two cores seldom write one line of y."""
-    parallel = (layout.plan.find(CpuExecution) or CpuExecution()).parallel
-    threads = layout.device.threads if parallel else 1
+    threads = (layout.plan.find(CpuExecution) or CpuExecution()).threads_on(layout.device)
     total = sum(band.block_costs.sum() for band in layout.bands)
     size = tile_cost(total, threads)
     found = [np.zeros((5, 0))]

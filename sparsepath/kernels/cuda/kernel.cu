@@ -81,6 +81,24 @@ __device__ __forceinline__ Value value_at(const T* values, index_t index) {
   return {value, 0, has_bits(value)};
 }
 
+// Seven bytes: a sign above 55 bits, to which the sign's shift is added unless they are all zero.
+__device__ __forceinline__ real unpack(const long long* words, const long long* shifts,
+                                       unsigned long long number) {
+  const long long* first = words + 7 * number / 8;
+  const unsigned skipped = 7 * number % 8 * 8;
+  const unsigned long long low = once(first), high = once(first + 1);
+  const long long word = low >> skipped | high << 1 << 63 - skipped;
+  const long long size = word & (1LL << 55) - 1, sign = word >> 55 & 1;
+  const long long positive = __ldg(shifts), negative = __ldg(shifts + 1);
+  return __longlong_as_double((size ? size + (sign ? negative : positive) : 0) | sign << 63);
+}
+
+__device__ __forceinline__ Value short_value(const long long* words, const long long* shifts,
+                                             index_t index) {
+  const real re = unpack(words, shifts, (COMPLEX ? 2ULL : 1ULL) * index);
+  return {re, COMPLEX ? unpack(words, shifts, 2ULL * index + 1) : 0, has_bits(re)};
+}
+
 __device__ __forceinline__ Value masked(Value value, bool live) {
   return {value.re, value.im, value.live && live};
 }

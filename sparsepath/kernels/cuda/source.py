@@ -105,6 +105,9 @@ class ThreadLanes:
     def line(self, name: str, line: Index) -> str:
         return f"value_at<false>({self._prefix}_{name}, {line * 32 + LANE})"
 
+    def seven_bytes(self, name: str, shifts: str, line: Index) -> str:
+        return f"short_value({self._prefix}_{name}, {self._prefix}_{shifts}, {line * 32 + LANE})"
+
     def codes(self, name: str, line: Index, bits: int) -> str:
         if bits == 4:
             return f"(once(&{self._prefix}_{name}[{line * 16 + LANE // 2}]) >> lane % 2 * 4) & 15"
