@@ -255,3 +255,16 @@ def test_pickling(device):
     np.testing.assert_array_equal(copy @ x, op @ x)
     copy.update_values(2 * matrix)
     np.testing.assert_array_equal(copy_transposed @ (op @ x), 2 * (op.T @ (op @ x)))
+
+
+@pytest.mark.parametrize("count", [3, 40])
+def test_a_search_for_blocks_is_recorded_and_replays(device, count):
+    matrix, block = random_matrix(), RNG.random((70, count))
+    op = sparsepath.tune(matrix, device.name, trials=3, vectors=count)
+    assert op.plan == op.result.plan
+    assert op.plan.to_dict()["trunk"][0]["vectors"] == count
+    assert_product(matrix, block, op @ block)
+    assert_product(matrix, block[:, 0], op @ block[:, 0])
+    np.testing.assert_array_equal(
+        sparsepath.build(matrix, op.plan, device.name) @ block, op @ block
+    )

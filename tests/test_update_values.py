@@ -1,6 +1,9 @@
 import contextlib
 import itertools
+import multiprocessing
+import os
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -9,6 +12,7 @@ from hypothesis import given, settings
 
 import sparsepath
 from sparsepath import strategies as s
+from sparsepath.kernels.cpu.backend import CpuResident
 from sparsepath.matrices import gallery
 from tests.cases import assert_product, problems, random_matrix, random_values
 
@@ -131,3 +135,25 @@ def test_a_subset_of_a_dense_row_is_placed_by_bisection():
     subset.eliminate_zeros()
     op.update_values(subset)
     np.testing.assert_array_equal(op @ np.ones(size), subset.sum(axis=1))
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
+def test_a_child_forked_in_the_middle_of_an_update_finishes_it(monkeypatch):
+    matrix, x = random_matrix(), np.arange(90.0)
+    op, inside, forked = sparsepath.build(matrix, plan_with()), threading.Event(), threading.Event()
+    op.T @ x
+    parent = os.getpid()
+
+    def pause(resident):
+        inside.set()
+        assert os.getpid() != parent or forked.wait(60)
+
+    monkeypatch.setattr(CpuResident, "refresh_values", pause)
+    (thread := threading.Thread(target=op.update_values, args=[2 * matrix])).start()
+    inside.wait(60)
+    context = multiprocessing.get_context("fork")
+    (child := context.Process(target=lambda: assert_product(2 * matrix.T, x, op.T @ x))).start()
+    child.join(60)
+    forked.set()
+    thread.join()
+    assert child.exitcode == 0

@@ -17,6 +17,8 @@ from sparsepath.system.memory import Array
 
 MARGIN = 1 - 2.0**-20
 """The share of the tolerance that is used, so that the bound holds however its sums are rounded."""
+FEW_VALUES = 255
+"""What a dictionary of one byte holds."""
 
 
 class _Rows:
@@ -117,6 +119,8 @@ def _merged(rows: _Rows, values: Array, limit: float) -> Iterator[Array]:
     np.minimum.at(reach, codes, np.repeat(shares, counts))
     for boldness in (16, 4, MARGIN):
         table = _clustered(dictionary.table[: dictionary.used], boldness * reach)
+        if len(np.unique(table)) > max(FEW_VALUES, len(table) // 2):
+            return  # No encoding would gain from this.
         merged = np.copysign(table[codes], parts).view(values.dtype)
         yield merged if np.iscomplexobj(values) else merged + 0  # Which makes -0.0 into 0.0.
 

@@ -66,14 +66,13 @@ class Renumber(Strategy):
     def promising(cls, context: Context) -> bool:
         matrix = context.matrix
         x_bytes = matrix.columns * np.dtype(matrix.dtype).itemsize
-        return (
-            x_bytes > context.device.core_cache_bytes
-            and getattr(matrix, "scatter", 1) > LEAST_SCATTER
-        )
+        return x_bytes > context.device.core_cache_bytes and matrix.scatter > LEAST_SCATTER
 
     @classmethod
     def openings(cls, context: Context) -> list[Move]:
-        return [(cls(),)]
+        """For a smaller x, the permutations may cost what they save. Only a trial can tell."""
+        x_bytes = context.matrix.columns * np.dtype(context.matrix.dtype).itemsize
+        return [(cls(),)] if 4 * x_bytes > context.device.last_cache_bytes else []
 
 
 @register
