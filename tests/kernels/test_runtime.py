@@ -22,9 +22,11 @@ from sparsepath.kernels.cpu.runtime import runtime
 from tests.kernels.test_runtime import ROWS, program, reversal
 run, x, y = program([reversal(2)] * 2).compile(), np.arange(float(ROWS)), np.empty(ROWS)
 def multiply_until_borrowed(dot):
-    deadline = time.monotonic() + 30
+    start, used = time.monotonic(), time.process_time()
     while not runtime().pool.borrowed_time:
-        assert time.monotonic() < deadline
+        if (seconds := time.monotonic() - start) > 3:
+            assert time.process_time() - used < 1.7 * seconds, "two cores were free"
+            return  # On a busy machine it is right not to borrow.
         dot(x, x)
         y.fill(0)
         assert run(x, y, 1.0, 0.0) and (y == x[::-1]).all()

@@ -24,6 +24,8 @@ LEAST_TILE_COST = 1500
 """Claiming a tile takes some fifty cycles, and releasing the GIL a hundred."""
 LEAST_BORROWING_COST = 20_000
 """For each thread. A call on OpenBLAS's threads takes up to a microsecond longer than on ours."""
+SHORT_PHASE_COST = 50_000
+"""For each thread. Below this, taking over tiles costs more in cache misses than it saves."""
 CACHE_LINE = 64
 _TILE = np.dtype(structures.Tile)
 
@@ -136,6 +138,7 @@ class Program:
                 tile_count=len(tiles),
                 shares=address(phase.shares.astype(np.int64)),
                 threads=phase.threads,
+                is_short=phase.cost / phase.threads < SHORT_PHASE_COST,
                 x_offset=-1 if phase.x_offset is None else phase.x_offset,
                 y_offset=-1 if phase.y_offset is None else phase.y_offset,
             )

@@ -4,6 +4,9 @@
 ; of other seats from their far end. The caller works too, and takes back a job that a worker has
 ; not started, so nobody waits for a thread that has no core. A phase starts when the last has ended.
 ;
+; In a short phase each thread keeps to its share, as long as all of them turned up for the last one.
+; Moving a tile's rows to another core's cache would cost more than waiting for their owner.
+;
 ; runtime.py fills in the $$names, and expands these forms for the structures of structures.py:
 ;   %value = get Seat.tiles %seat        set Seat.tiles %seat, %value
 ;   %address = field Seat.call %seat     %seat = item Seat %seats, %index
@@ -45,8 +48,8 @@ entry:
   %tiles = get Seat.tiles %mine
   %threads.32 = get Seat.threads %mine
   %threads = zext i32 %threads.32 to i64
-  %backwards.32 = get Seat.backwards %mine
-  %backwards = icmp ne i32 %backwards.32, 0
+  %backwards = get Seat.backwards %mine
+  %keeps_share = get Seat.keeps_share %mine
   %call = field Seat.call %mine
   br label %visit
 visit:
@@ -59,7 +62,8 @@ visit:
   %from_back = xor i1 %backwards, %stealing
   call void @drain(ptr %seat, i1 %from_back, ptr %tiles, ptr %call)
   %farther = add i64 %distance, 1
-  %more = icmp ult i64 %farther, %threads
+  %others = icmp ult i64 %farther, %threads
+  %more = select i1 %keeps_share, i1 false, i1 %others
   br i1 %more, label %visit, label %done
 done:
   ret void
@@ -163,7 +167,10 @@ entry:
   %shares = get Phase.shares %phase
   %threads = get Phase.threads %phase
   %threads.32 = trunc i64 %threads to i32
-  %backwards.32 = trunc i64 %backwards to i32
+  %from_back = icmp ne i64 %backwards, 0
+  %is_short = get Phase.is_short %phase
+  %all_came = get Seat.all_came %seats
+  %keeps_share = and i1 %is_short, %all_came
   br label %post
 post:
   %number = phi i64 [0, %entry], [%next, %posted]
@@ -174,7 +181,8 @@ post:
   %seat = item Seat %seats, %number
   set Seat.tiles %seat, %tiles
   set Seat.threads %seat, %threads.32
-  set Seat.backwards %seat, %backwards.32
+  set Seat.backwards %seat, %from_back
+  set Seat.keeps_share %seat, %keeps_share
   call void @describe_job(ptr %seat, i64 %number, ptr %program, ptr %phase, ptr %call,
                           i64 %first, i64 %stop)
   %is_caller = icmp eq i64 %number, 0
@@ -198,6 +206,8 @@ done:
 ; The barrier after a phase: wait for the workers that have started, and take back the other jobs.
 define internal void @collect(ptr %seats, i64 %threads) nounwind {
 entry:
+  %keeps_share = get Seat.keeps_share %seats
+  set Seat.all_came %seats, true
   br label %look
 look:
   %number = phi i64 [1, %entry], [%number, %wait], [%next, %collected]
@@ -205,12 +215,24 @@ look:
   %seat = item Seat %seats, %number
   %state.at = field Seat.state %seat
   %state = load atomic i64, ptr %state.at acquire, align 8
-  switch i64 %state, label %collected [i64 $posted, label %take_back
+  switch i64 %state, label %collected [i64 $posted, label %late
                                        i64 $running, label %wait]
+late:
+  %all_came = get Seat.all_came %seats
+  %expected = and i1 %keeps_share, %all_came
+  %early = icmp ult i64 %waited, $grace
+  %patient = and i1 %expected, %early
+  br i1 %patient, label %wait, label %take_back
 take_back:
   %cancel = cmpxchg ptr %state.at, i64 $posted, i64 $idle acquire acquire
   %cancelled = extractvalue { i64, i1 } %cancel, 1
-  br i1 %cancelled, label %collected, label %wait
+  br i1 %cancelled, label %stand_in, label %wait
+stand_in:
+  set Seat.all_came %seats, false
+  %tiles = get Seat.tiles %seats
+  %call = field Seat.call %seats
+  call void @drain(ptr %seat, i1 false, ptr %tiles, ptr %call)
+  br label %collected
 wait:
   call void @relax(i64 %waited)
   %longer = add i64 %waited, 1
@@ -336,8 +358,7 @@ entry:
   %parallel = icmp ugt i64 %threads, 1
   br i1 %parallel, label %ask, label %serial
 serial:
-  %keeps_gil = get Program.keeps_gil %program
-  %is_brief = icmp ne i64 %keeps_gil, 0
+  %is_brief = get Program.keeps_gil %program
   br i1 %is_brief, label %brief, label %alone
 brief:
   call i64 @run_phases(ptr null, ptr %program, ptr %call, i64 %backwards, ptr null)
@@ -345,8 +366,7 @@ brief:
 ask:
   %lender = get Pool.lender %pool
   %lender_threads = get Pool.lender_threads %pool
-  %may_borrow = get Program.may_borrow %program
-  %wanted = icmp ne i64 %may_borrow, 0
+  %wanted = get Program.may_borrow %program
   %offered = icmp ule i64 %threads, %lender_threads
   %borrows = and i1 %wanted, %offered
   %state = select i1 %borrows, i64 $borrowing, i64 $running
@@ -394,8 +414,7 @@ entry:
   %missing = icmp ugt i64 %threads, %started
   br i1 %missing, label %call, label %large
 large:
-  %may_borrow = get Program.may_borrow %program
-  %wanted = icmp ne i64 %may_borrow, 0
+  %wanted = get Program.may_borrow %program
   br i1 %wanted, label %time, label %done
 time:
   %now = call i64 @now(ptr %pool)
@@ -491,8 +510,7 @@ vectors:
   %y.found = call i64 @vector_length(ptr %program, ptr %y.object, i32 $writable, i1 true)
   %x.length = get Program.x_length %program
   %y.length = get Program.y_length %program
-  %any_width = get Program.any_width %program
-  %is_block = icmp ne i64 %any_width, 0
+  %is_block = get Program.any_width %program
   br i1 %is_block, label %divide, label %lengths
 divide:
   %columns = sdiv i64 %x.found, %x.length

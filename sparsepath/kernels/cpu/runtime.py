@@ -22,6 +22,8 @@ from sparsepath.system.threads import MAX_THREADS
 
 SPINS = 1_000
 """Rounds that a waiting thread keeps its core: some tens of microseconds."""
+GRACE = 100
+"""Rounds that the caller waits for a worker to start on a short phase: a few microseconds."""
 YIELDS = 4_000
 """Rounds that a worker then offers its core to others before it sleeps: about a millisecond."""
 REVIEW_NANOSECONDS = 2_000_000
@@ -49,6 +51,7 @@ def runtime_source(triple: str) -> str:
         readable=C_CONTIGUOUS | ALIGNED,
         writable=C_CONTIGUOUS | ALIGNED | WRITEABLE,
         spins=SPINS,
+        grace=GRACE,
         patience=SPINS + YIELDS,
         monotonic=openblas.CLOCK_MONOTONIC,
         pause=pause,

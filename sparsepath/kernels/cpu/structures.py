@@ -1,7 +1,7 @@
 """The structures that Python and the machine code share. Both sides name their fields from here."""
 
 import ctypes
-from ctypes import c_char, c_double, c_int32, c_int64, c_void_p
+from ctypes import c_bool, c_char, c_double, c_int32, c_int64, c_void_p
 
 SEAT_BYTES = 256
 """No two seats share a cache line, or a pair of lines that the hardware fetches together."""
@@ -40,6 +40,7 @@ class Phase(ctypes.Structure):
         ("tile_count", c_int64),
         ("shares", c_void_p),  # Thread t starts on the tiles from shares[t] to shares[t + 1].
         ("threads", c_int64),
+        ("is_short", c_bool),
         ("x_offset", c_int64),  # Where in the scratch memory x lies, or -1 for the caller's x.
         ("y_offset", c_int64),
     )
@@ -54,12 +55,12 @@ class Program(ctypes.Structure):
         ("x_length", c_int64),
         ("y_length", c_int64),
         ("itemsize", c_int64),
-        ("any_width", c_int64),
+        ("any_width", c_bool),
         ("phases", c_void_p),
         ("phase_count", c_int64),
         ("threads", c_int64),
-        ("may_borrow", c_int64),
-        ("keeps_gil", c_int64),
+        ("may_borrow", c_bool),
+        ("keeps_gil", c_bool),
         ("memory_bytes", c_int64),  # The scratch memory, and then a workspace for each thread.
         ("scratch_bytes", c_int64),
         ("workspace_bytes", c_int64),
@@ -78,7 +79,9 @@ class Seat(ctypes.Structure):
         ("unclaimed", c_int64),  # A range of tiles, as stop << 32 | first.
         ("tiles", c_void_p),
         ("threads", c_int32),
-        ("backwards", c_int32),
+        ("backwards", c_bool),
+        ("keeps_share", c_bool),
+        ("all_came", c_bool),  # In the caller's seat: no job of the last phase was taken back.
         ("call", Call),
         ("number", c_int64),
         ("lock", c_void_p),  # A worker sleeps on it. A borrowed thread has none.
@@ -132,7 +135,7 @@ class Array(ctypes.Structure):
 STRUCTURES = {
     kind.__name__: kind for kind in (Call, Tile, Phase, Program, Seat, Pool, Object, Array)
 }
-_LLVM_TYPES = {c_void_p: "ptr", c_int64: "i64", c_int32: "i32", c_double: "double"}
+_LLVM_TYPES = {c_void_p: "ptr", c_bool: "i1", c_int64: "i64", c_int32: "i32", c_double: "double"}
 
 
 def field(structure: type[ctypes.Structure], name: str) -> tuple[int, str]:
