@@ -141,7 +141,7 @@ multiply_until_borrowed(np.dot)
 """)
 
 
-@pytest.mark.parametrize(("working", "lends"), [(9_000_000, True), (2_000_000, False)])
+@pytest.mark.parametrize(("working", "lends"), [(90_000_000, True), (20_000_000, False)])
 def test_borrowing_stops_after_a_stall(working, lends):
     class Spinning:
         address = 1
@@ -150,6 +150,6 @@ def test_borrowing_stops_after_a_stall(working, lends):
 
     borrower = openblas.Borrower(pool := Pool(), np.empty(0), 0)
     borrower._libraries, borrower._unopened = {1: Spinning()}, []
-    pool.borrowed_time, pool.working_time = 10_000_000, working
+    pool.borrowed_time, pool.working_time = 100_000_000, working
     borrower.review(2)
     assert pool.lender_threads == (2 if lends else 0)

@@ -24,6 +24,8 @@ STALLED_SHARE = 0.25
 """Waiting for less than this share of the borrowed time still beats the use of our own threads."""
 REST_PER_STALL = 20
 """After a stall we do not borrow for this many times as long, which bounds what stalls cost."""
+FORGIVEN = 200_000_000
+"""Time without stalls counts as rest, up to this much. Any thread loses its core now and then."""
 LONGEST_REST = 10**10
 STRANGER_SHARE = 0.25
 """Threads that we do not know are worth identifying once they use this share of a core."""
@@ -83,9 +85,9 @@ class Borrower:
         self.rest(0)
 
     def rest(self, nanoseconds: int) -> None:
-        """Use our own threads, for at least this long."""
+        """Use our own threads until the next review, and add to the rest that is owed."""
         self.pool.lender_threads = self.pool.borrowed_time = self.pool.working_time = 0
-        self._resting_until = max(self._resting_until, time.monotonic_ns() + nanoseconds)
+        self._resting_until = max(self._resting_until, time.monotonic_ns() - FORGIVEN) + nanoseconds
 
     def review(self, threads: int) -> None:
         """Lend the next calls, of up to this many threads, the one library that is spinning.
