@@ -99,6 +99,13 @@ def test_complex_values_and_blocks_take_128_bit_loads(instructions, dtype, vecto
     assert sum(name.startswith("LDG.E.128") for name in names) >= loads
 
 
+def test_an_overlapping_launch_reads_the_matrix_before_it_waits_and_x_after(instructions):
+    names = instructions(gallery.mesh(3000), plan_of())
+    wait = names.index("ACQBULK")
+    assert names[:wait].count("LDG.E.U16.CONSTANT") >= 4
+    assert names[wait:].count("LDG.E.64") == names.count("LDG.E.64") == 5  # Four of x, one of y.
+
+
 def test_the_heaviest_band_is_launched_first():
     trunk = s.Input(), s.BandRows(64, 64), s.Compress()
     plan = Plan(trunk, [(s.FillWarps(4),), (s.BlockSplit(2048), s.ThreadSplit(8))])

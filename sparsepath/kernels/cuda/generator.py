@@ -233,7 +233,7 @@ class BandBody:
                 code.add("const bool is_step = ahead == 0 || batch + ahead < stop;")
                 step = code.let("step", "is_step ? batch + ahead : stop - 1")
                 decode.multiply_step(ops, part, steps, step, sums)
-            code.add("await_vectors();", "#pragma unroll")
+            code.add(f"await_vectors_after(columns[{unroll - 1}]);", "#pragma unroll")
             with code.scope(each_step):
                 code.add(*ops.arithmetic)
                 if part.reduction is Reduction.SEGMENTED:

@@ -47,6 +47,14 @@ __device__ __forceinline__ void await_vectors() {
 #endif
 }
 
+// The assembler would move a plain wait ahead of the matrix's loads, so this one depends on the
+// last of them. No column is -1, which the compiler cannot tell from the grid's depth of 1.
+__device__ __forceinline__ void await_vectors_after(index_t column) {
+#if __CUDA_ARCH__ >= 900
+  if (OVERLAP && unsigned(column) != gridDim.z - 2) await_vectors();
+#endif
+}
+
 // Reading the matrix
 
 template <typename T>
