@@ -20,26 +20,24 @@ from sparsepath.tuner.space import Space
 
 NOISE = 0.05
 """Errors in the logarithm of a time count as squares up to this, and linearly beyond."""
-PRIOR_WEIGHT = 0.01
+PRIOR_WEIGHT = 0.03
 """The pull towards the present constants, which keeps those that the logs say nothing about."""
-MOST_TRIALS = 120
+MOST_TRIALS = 60
 SLOWEST = 2.0
 """Trials slower than this many times the best are left out: any estimate sees that they lose."""
 
 
-def observations(matrix, device, log):
-    """The work of some of a log's trials, and the logarithms of their times."""
-    trials = [trial for trial in sparsepath.read_log(log).trials if trial.seconds]
+def observations(estimate, run):
+    """The work of some of a run's trials, and the logarithms of their times."""
+    trials = [trial for trial in run.trials if trial.seconds]
     best = min(trial.seconds for trial in trials)
     trials = [trial for trial in trials if trial.seconds < SLOWEST * best]
     trials = trials[:: -(-len(trials) // MOST_TRIALS)]
-    estimate = Estimator(Space(matrix, device))
     return [estimate.work(t.plan)[0] for t in trials], np.log([t.seconds for t in trials])
 
 
-def errors(model, constants, seen):
-    """Only ratios within one matrix matter, so its mean error is taken out."""
-    works, times = seen
+def errors(model, constants, works, times):
+    """Only ratios within one run matter, so its mean error is taken out."""
     error = np.log([model.cost(work, constants) for work in works]) - times
     return error - error.mean()
 
@@ -49,7 +47,7 @@ def fit(model, everything):
 
     def residuals(logs):
         constants = dict(zip(names, np.exp(logs).tolist(), strict=True))
-        misses = [errors(model, constants, seen) for seen in everything]
+        misses = [errors(model, constants, *run) for runs in everything for run in runs]
         return np.concatenate([*misses, np.sqrt(PRIOR_WEIGHT) * (logs - start)])
 
     found = least_squares(residuals, start, loss="soft_l1", f_scale=NOISE, max_nfev=20)
@@ -59,9 +57,10 @@ def fit(model, everything):
 def describe(label, model, constants_of, everything):
     """A row of the table. `constants_of` gives the constants for a matrix's number."""
     misses, shares = [], []
-    for at, seen in enumerate(everything):
-        misses.append(error := errors(model, constants_of(at), seen))
-        shares.append(seen[1].min() - seen[1][np.argmin(error + seen[1])])
+    for at, runs in enumerate(everything):
+        for works, times in runs:
+            misses.append(error := errors(model, constants_of(at), works, times))
+            shares.append(times.min() - times[np.argmin(error + times)])
     return f"| {label} | {abs(np.concatenate(misses)).mean():.1%} | {np.exp(np.mean(shares)):.1%} |"
 
 
@@ -78,7 +77,8 @@ def main():
         log = arguments.logs / f"{name}.jsonl"
         if not log.exists():
             sparsepath.tune(matrix, arguments.device, budget=arguments.budget, log=log, cache=False)
-        everything.append(observations(matrix, device, log))
+        estimate, runs = Estimator(Space(matrix, device)), sparsepath.read_log(log).forward_runs
+        everything.append([observations(estimate, run) for run in runs])
 
     model = cost_model(device)
     fitted, halves = fit(model, everything), [fit(model, everything[at::2]) for at in (1, 0)]

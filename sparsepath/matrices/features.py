@@ -8,13 +8,22 @@ import numpy as np
 import scipy.sparse as sp
 
 from sparsepath.matrices.numbering import scatter
-from sparsepath.matrices.values import Dictionary, narrowed, same_bits, same_pattern, transposed
+from sparsepath.matrices.values import (
+    Dictionary,
+    binades,
+    narrowed,
+    same_bits,
+    same_pattern,
+    transposed,
+)
 from sparsepath.system.memory import Array
 
 MOST_DISTINCT = 2**16 - 1
 """Distinct values are counted up to what the widest dictionary holds."""
 
 LEAST_CORE_CACHE_BYTES = 2**19
+MANY_VALUES = 10**6
+"""Fewer fit in any last cache, so the pass that measures their exponents is saved."""
 
 CHUNK = 2**16
 """Values that are looked at in one go, while they are in the cache."""
@@ -81,6 +90,8 @@ class Features:
     """symmetric, hermitian or general, judged from a few hundred entries."""
     scatter: float = 1.0
     """See `numbering.scatter`. It is 1 where x fits in the cache of any core."""
+    binades: int = 0
+    """See `values.binades`. It is 0 unless there are many values, and they need 64 bits."""
 
     @classmethod
     def of(cls, matrix: sp.csr_array) -> "Features":
@@ -88,7 +99,7 @@ class Features:
         dictionary = Dictionary(values.dtype, MOST_DISTINCT + 1)
         distinct = _count_distinct(values, dictionary)
         candidates = values if distinct is None else dictionary.table[: dictionary.used]
-        exact = (bits for bits in (16, 32) if _holds(candidates, bits))
+        exact_bits = next((bits for bits in (16, 32) if _holds(candidates, bits)), 64)
         is_x_large = matrix.shape[1] * values.itemsize > LEAST_CORE_CACHE_BYTES
         return cls(
             rows=matrix.shape[0],
@@ -97,7 +108,8 @@ class Features:
             dtype=matrix.dtype.name,
             lengths=RowLengths.of(row_lengths(matrix)),
             distinct_values=distinct,
-            exact_bits=next(exact, 64),
+            exact_bits=exact_bits,
+            binades=binades(values) if exact_bits == 64 and matrix.nnz > MANY_VALUES else 0,
             sampled_symmetry=_sampled_symmetry(matrix),
             scatter=scatter(matrix) if is_x_large and filled_rows(matrix) is None else 1.0,
         )

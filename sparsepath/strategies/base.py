@@ -104,8 +104,8 @@ class Strategy:
 
     @classmethod
     def openings(cls, context: Context) -> Sequence["Move"]:
-        """The moves with which a prediction tries this strategy. Later ones are looked at only
-        if the first does something, so that should be the least demanding."""
+        """The moves with which a prediction tries this strategy. A quick one looks beyond the
+        first only if that gains something, so the likeliest come first."""
         return ()
 
     def apply(self, state: Any) -> Any:

@@ -73,7 +73,11 @@ class DiagonalSteps(Patches):
 
     @classmethod
     def openings(cls, context: Context) -> list[Move]:
-        return [(cls(rows, fill),) for rows in (8, 4, 32) for fill in _opening_fills(context)]
+        low, high = _opening_fills(context)
+        return [
+            (cls(*pair),)
+            for pair in ((8, high), (4, low), (32, high), (8, low), (4, high), (32, low))
+        ]
 
     @property
     def shape(self) -> Shape:
@@ -96,7 +100,11 @@ class SharedColumns(Patches):
 
     @classmethod
     def openings(cls, context: Context) -> list[Move]:
-        return [(cls(rows, fill),) for rows in (8, 4, 32) for fill in _opening_fills(context)]
+        low, high = _opening_fills(context)
+        return [
+            (cls(*pair),)
+            for pair in ((8, low), (4, low), (8, high), (4, high), (32, low), (2, 0.25))
+        ]
 
     @property
     def shape(self) -> Shape:
@@ -124,8 +132,9 @@ class DenseBlocks(Patches):
 
     @classmethod
     def openings(cls, context: Context) -> list[Move]:
-        sizes = [(2, 2), (2, 4), (3, 3), (4, 4), (5, 5), (6, 6), (3, 4), (4, 1), (2, 8)]
-        return [(cls(*size, _opening_fills(context)[1]),) for size in sizes]
+        sizes = [(2, 2), (2, 4), (3, 3), (6, 6), (3, 4), (4, 4), (5, 5), (4, 1), (2, 8)]
+        fill = _opening_fills(context)[1]
+        return [*((cls(*size, fill),) for size in sizes), (cls(2, 2, 0.25),)]
 
     @property
     def shape(self) -> Shape:
@@ -149,8 +158,8 @@ class RowRuns(Patches):
 
     @classmethod
     def openings(cls, context: Context) -> list[Move]:
-        longer = ((cls(length, fill),) for length in (4, 8) for fill in _opening_fills(context))
-        return [(cls(2, 1.0),), *longer]
+        low, high = _opening_fills(context)
+        return [(cls(*pair),) for pair in ((4, high), (4, low), (8, low), (2, 1.0), (8, high))]
 
     @property
     def shape(self) -> Shape:

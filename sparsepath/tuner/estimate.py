@@ -20,10 +20,14 @@ from sparsepath.tuner.space import Space
 
 SAMPLE_NNZ = 24_000
 """A larger sample costs more than the fixed part of a lowering, and predicts no better."""
-SAMPLE_RUNS, SAMPLE_ALIGNMENT = 12, 64
+SAMPLE_RUNS, SAMPLE_ALIGNMENT = 12, 96
+"""Runs begin on whole patches of 32 rows, and on whole nodes of up to four unknowns or six."""
 KEPT_BYTES = 2**24
 """Of partitions that several plans share."""
 KEPT_COUNTS = 32
+
+IDLE_MARGIN = 1.02
+"""A plan sheds its idle nodes unless that raises its estimate by this factor."""
 
 LARGEST_LAYOUT = 1.5
 """As a multiple of the CSR arrays. A larger layout wins only if all are."""
@@ -51,12 +55,15 @@ class Estimator:
             try:
                 work, idle = self.work(plan)
             except Exception:  # A user's strategy may raise anything. Its trial logs the cause.
-                estimate = Estimate(math.inf, 0.0, plan)
+                estimate, idle = Estimate(math.inf, 0.0, plan), frozenset()
             else:
                 cost = self._model.cost(work, self._model.CONSTANTS)
-                estimate = Estimate(cost, work.counts["bytes"], self._without(plan, idle))
+                estimate = Estimate(cost, work.counts["bytes"], plan)
             self._known[plan] = estimate
-            self._known.setdefault(estimate.plan, estimate)
+            # Nodes that are idle one by one may still matter together.
+            simpler = self(self._without(plan, idle)) if idle else estimate
+            if simpler.cost < IDLE_MARGIN * estimate.cost:
+                self._known[plan] = simpler
         return self._known[plan]
 
     def work(self, plan: Plan) -> tuple[Work, Idle]:
@@ -90,8 +97,6 @@ class Estimator:
         return self._samples[renumbered]
 
     def _without(self, plan: Plan, idle: Idle) -> Plan:
-        if not idle:
-            return plan
         trunk, *bands = (
             [node for node in path if (at, node) not in idle or node.name in self.space.require]
             for at, path, _ in self.space.paths(plan)

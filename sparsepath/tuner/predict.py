@@ -8,7 +8,6 @@ the strategies that a sample misjudges are tried on the best of all these.
 
 import functools
 import itertools
-import math
 from collections.abc import Iterable, Sequence
 
 import scipy.sparse as sp
@@ -22,9 +21,11 @@ from sparsepath.tuner.space import Space
 
 LEAST_GAIN = 0.99
 """A move is combined with others if it alone brings the estimate below this share."""
-SHORTLIST = 1.1
-"""A quick prediction drops a strategy whose first move costs this many times the plan before."""
-QUICK_PAIRS, THOROUGH_PAIRS = 2, 8
+SHORTLIST_MARGIN, QUICK_MOVES = 1.25, 4
+"""A quick prediction estimates the first move of each strategy. It goes on to a few more only if
+that gains something, and is within this factor of the best strategy's first."""
+QUICK_PAIRS, THOROUGH_PAIRS, THOROUGH_SINGLES = 2, 8, 5
+"""Each is an estimate, and in a search perhaps a trial."""
 
 
 def predicted_plan(matrix: sp.csr_array, device: Device) -> Plan:
@@ -43,14 +44,6 @@ def predict(estimate: Estimator, thorough: bool = False) -> list[Plan]:
     @functools.cache
     def cost(plan: Plan, move: Move = ()) -> float:
         return estimate(space.moved(plan, move)).cost
-
-    def shortlist(plan: Plan, moves: Sequence[Move]) -> list[Move]:
-        """The best two moves of one strategy, or none if its first is hopeless."""
-        first = estimate(space.moved(plan, moves[0]))
-        limit = math.inf if thorough else SHORTLIST * cost(plan)
-        if moves[0][0].name not in first.plan.names or first.cost > limit:
-            return []
-        return sorted(moves, key=lambda move: cost(plan, move))[:2]
 
     encodings: list[Move] = [()]
     numberings: list[Move] = [()]
@@ -73,11 +66,21 @@ def predict(estimate: Estimator, thorough: bool = False) -> list[Plan]:
     numbering = min(numberings, key=lambda move: cost(skeletons[0], encoding + move))
     base, *others = (space.moved(plan, encoding + numbering) for plan in skeletons)
     others.append(space.moved(skeletons[0], encoding))
-    singles = [move for moves in structures for move in shortlist(base, moves)]
+    best_first = min((cost(base, moves[0]) for moves in structures), default=0.0)
+    singles: list[Move] = []
+    for moves in structures:
+        is_shortlisted = cost(base, moves[0]) < min(
+            LEAST_GAIN * cost(base), SHORTLIST_MARGIN * best_first
+        )
+        tried = moves if thorough else moves[: QUICK_MOVES if is_shortlisted else 1]
+        singles += sorted(tried, key=lambda move: cost(base, move))[: 2 if thorough else 1]
     singles.sort(key=lambda move: cost(base, move))
     useful = [move for move in singles if cost(base, move) < LEAST_GAIN * cost(base)]
     pairs = (a + b for a, b in itertools.combinations(useful, 2) if a[0].stage != b[0].stage)
-    chosen = [*singles[:5], *itertools.islice(pairs, THOROUGH_PAIRS if thorough else QUICK_PAIRS)]
+    chosen = [
+        *singles[:THOROUGH_SINGLES],
+        *itertools.islice(pairs, THOROUGH_PAIRS if thorough else QUICK_PAIRS),
+    ]
     plans = ranked([base, *others, *(space.moved(base, move) for move in chosen)])
     # Which encoding is best may change with the structure.
     last_moves += encodings

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
+from dataclasses import fields
 from typing import Any
 
 import scipy.sparse as sp
@@ -161,7 +162,7 @@ def choices_of(strategy: type[Strategy], context: Context) -> Choices:
 
 def fitted(strategy: type[Strategy], context: Context, wish: Strategy | None = None) -> Strategy:
     """The node whose parameters are the choices nearest to the wish's, or else the middle ones."""
-    parameters = wish.parameters if wish else {}
+    parameters = {spec.name: getattr(wish, spec.name) for spec in fields(wish)} if wish else {}
     for name, options in choices_of(strategy, context).items():
         middle = options[len(options) // 2]
         parameters[name] = _nearest_option(options, parameters.get(name, middle))

@@ -10,7 +10,7 @@ import itertools
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import optuna
@@ -199,5 +199,5 @@ def _as_text(plan: Plan) -> dict[str, str]:
         for node in path:
             if node.stage not in (Stage.INPUT, Stage.COMPRESS):
                 row[_name(at, node.stage)] = node.name
-                row |= {_name(at, node.name, key): str(v) for key, v in node.parameters.items()}
+                row |= {_name(at, node.name, key): str(v) for key, v in asdict(node).items()}
     return row

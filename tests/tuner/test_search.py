@@ -16,7 +16,7 @@ from sparsepath.kernels.cpu.backend import CpuBackend
 from sparsepath.matrices import gallery
 from sparsepath.matrices.canonical import canonical
 from sparsepath.tuner.estimate import Estimator
-from sparsepath.tuner.predict import predict
+from sparsepath.tuner.predict import predict, predicted_plan
 from sparsepath.tuner.sampling import sample_rows
 from sparsepath.tuner.space import Space
 from sparsepath.tuner.verify import Reference, WrongResultError
@@ -72,7 +72,9 @@ def test_budget_zero_builds_the_prediction(device, kind):
     ],
 )
 def test_the_prediction_sees_structure(make, expected):
-    assert expected <= sparsepath.tune(make(), budget=0).plan.names
+    # With AVX-512, a dictionary in registers is as good as one value a step.
+    narrower = replace(host.host_device(), features=frozenset({"avx2"}), vector_bytes=32)
+    assert expected <= predicted_plan(canonical(make()), narrower).names
 
 
 @pytest.mark.parametrize("name", s.REGISTRY)
@@ -230,3 +232,9 @@ def test_a_scattered_mesh_is_renumbered_once_and_judged_in_its_new_order(monkeyp
     assert "renumber" in best.names
     assert estimate(best).bytes < estimate(plain).bytes
     assert space.renumbered() is space.renumbered()
+
+
+def test_a_prediction_keeps_all_the_threads_of_a_large_machine():
+    device = replace(host.host_device(), threads=16)
+    plan = predicted_plan(canonical(gallery.mesh(20_000)), device)
+    assert plan.find(s.CpuExecution).threads_on(device) == 16

@@ -21,48 +21,50 @@ from sparsepath.strategies import (
 )
 
 CYCLES = {
-    "gathered": 0.55,  # one number of x
-    "short_loads": 0.6,  # part of a vector of x
-    "full_loads": 1.05,  # a whole vector of x, which nearly always crosses a cache line
-    "broadcasts": 0.35,
-    "value_vectors": 0.65,
-    "mirrored_gathered": 1.0,  # more, to add to one number of y as well
-    "mirrored_loads": 1.2,
-    "constant_values": 0.05,  # more, to decode a vector of values
-    "step_values": 0.1,
-    "dictionary_values(bits=4)": 0.3,  # from registers
+    "gathered": 0.632,  # one number of x
+    "short_loads": 0.818,  # part of a vector of x
+    "full_loads": 1.22,  # a whole vector of x, which nearly always crosses a cache line
+    "broadcasts": 0.176,
+    "value_vectors": 1.25,
+    "mirrored_gathered": 0.911,  # more, to add to one number of y as well
+    "mirrored_loads": 3.65,
+    "constant_values": 0.0482,  # more, to decode a vector of values
+    "step_values": 0.166,
+    "dictionary_values(bits=4)": 0.116,  # from registers
     "dictionary_values(bits=8)": 5.0,
     "dictionary_values(bits=16)": 6.0,
-    "narrow_values(bits=16)": 0.3,
-    "narrow_values(bits=32)": 0.1,
-    "length_changes": 1.0,  # from one warp to the next, which the branch predictor may miss
-    "loops": 10.0,  # of one block over one part
-    "steps": 0.5,
-    "warps": 3.0,
-    "commits": 0.85,  # an addition to a block's sums
+    "narrow_values(bits=16)": 0.102,
+    "narrow_values(bits=32)": 0.103,
+    "short_exponents": 1.0,
+    "length_changes": 0.678,  # from one warp to the next, which the branch predictor may miss
+    "loops": 1.76,  # of one block over one part
+    "steps": 0.181,
+    "warps": 2.22,
+    "commits": 1.35,  # an addition to a block's sums
     "row_ends": 8.0,  # of a segmented sum
-    "scattered_rows": 1.8,
-    "rows": 0.15,
-    "blocks": 30.0,
+    "scattered_rows": 2.52,
+    "rows": 1.55,
+    "blocks": 2.58,
 }
-"""Cycles of one core for each operation, fitted to measured trials."""
+"""Cycles of one core for each operation, as `benchmarks/fit.py` fits them."""
 
 CONSTANTS = {
     **CYCLES,
-    "core_bytes": 40.0,  # that a core reads in a cycle from its own cache
-    "shared_bytes": 32.0,  # from the last cache
-    "memory_bytes": 9.0,
-    "not_hidden": 0.55,  # of computing or transfer, whichever is shorter, behind the other
+    "core_bytes": 30.9,  # that a core reads in a cycle from its own cache
+    "shared_bytes": 17.5,  # from the last cache
+    "memory_bytes": 12.1,
+    "not_hidden": 0.317,  # of computing or transfer, whichever is shorter, behind the other
     "scattered_x": 1.5,  # cycles for a gathered number that `renumber` would have kept in the cache
     "renumbered_rows": 10.0,  # cycles to take a number of x there, and one of y back
-    "start": 1500.0,  # cycles until all threads work
+    "imbalance": 0.196,  # of a block, by which threads finish apart
+    "start": 1450.0,  # cycles until all threads work
 }
 
 
 def cost(work: Work, constants: Mapping[str, float]) -> float:
     """Cycles from the call to its return."""
     plan, device, counts = work.plan, work.context.device, work.counts
-    threads = device.threads if (plan.find(CpuExecution) or CpuExecution()).parallel else 1
+    threads = (plan.find(CpuExecution) or CpuExecution()).threads_on(device)
     compute = sum(constants[name] * counts[name] for name in CYCLES)
     if "avx512f" not in device.features:  # No register holds a dictionary.
         compute += constants["dictionary_values(bits=8)"] * counts["dictionary_values(bits=4)"]
@@ -81,7 +83,7 @@ def cost(work: Work, constants: Mapping[str, float]) -> float:
     block = cycles / max(1.0, counts["blocks"])
     lengths, whole_rows = work.context.lengths, plan.names.isdisjoint({"block_split", "thread_nnz"})
     share = max(1 / threads, whole_rows * lengths.longest / max(lengths.nnz, 1))
-    return cycles * share + (constants["start"] + block / 8) * (threads > 1)
+    return cycles * share + (constants["start"] + constants["imbalance"] * block) * (threads > 1)
 
 
 def skeletons(context: Context) -> Iterator[Wish]:
@@ -92,9 +94,10 @@ def skeletons(context: Context) -> Iterator[Wish]:
     outgrows_cores = matrix.csr_bytes > device.threads * device.core_cache_bytes
     trunk = (execution, AlternateSweeps()) if outgrows_cores else (execution,)
     # Large blocks sort better, and each thread needs several to share the work evenly.
-    block_nnz = min(32768, matrix.nnz // (8 * device.threads))
+    # Rows of even lengths gain little from sorting, so their blocks are smaller.
     even = lengths.longest < 16 * lengths.mean
-    rows = max(1, min(1024, int(block_nnz / max(lengths.mean, 1))))
+    block_nnz = min(16384 if even else 32768, matrix.nnz // ((8 if even else 4) * device.threads))
+    rows = max(1, min(512, int(block_nnz / max(lengths.mean, 1))))
     block = BlockRows(rows) if even else BlockNnz(max(1, block_nnz))
     thread = ThreadRow() if lengths.longest <= 96 else ThreadSplit(64)
     tail = (WarpLanes(16), NarrowColumns(16))
