@@ -44,7 +44,7 @@ def run(name, path, contender, cold):
 
 
 def measure(name, nnz, folder, cold, rounds):
-    """The median seconds of SciPy and of ours, which take turns, and the last step of ours."""
+    """The median seconds of SciPy and of ours, which take turns, and the last step begun."""
     path = matrix_file(folder, JOBS[name][1], nnz)
     pairs = [[run(name, path, who, cold) for who in ("scipy", "accelerate")] for _ in range(rounds)]
     for theirs, ours in pairs:
@@ -59,7 +59,9 @@ def table(names, sizes, folder, cold=False, rounds=3):
         [name, f"{nnz:,.0f}", f"{theirs:.3f} s", f"{ours:.3f} s", f"{theirs / ours:.2f}x", step]
         for name, nnz, theirs, ours, step in rows
     )
-    text = markdown(["Job", "Nonzeros", "SciPy", "Accelerated", "Over SciPy", "Last step"], lines)
+    text = markdown(
+        ["Job", "Nonzeros", "SciPy", "Accelerated", "Over SciPy", "Last step begun"], lines
+    )
     if long := [theirs / ours for *_, theirs, ours, _ in rows if theirs > LONG_SECONDS]:
         text += f"\n\nJobs over {LONG_SECONDS} s average {statistics.geometric_mean(long):.2f}x."
     worst = max((ours - ALLOWED_SECONDS) / theirs for *_, theirs, ours, _ in rows)
