@@ -22,7 +22,7 @@ import scipy.sparse.linalg
 import sparsepath
 import sparsepath.linalg
 from benchmarks import assembled, classic, cpu_peers, mkl, sets, tables
-from benchmarks.method import race, random_like
+from benchmarks.method import PAUSE, race, random_like, timed
 from sparsepath.matrices import gallery
 from sparsepath.system.memory import allocate
 
@@ -62,19 +62,13 @@ def definite_matrices(nonzeros, folder=None):
 
 
 def fused_c(matrix, b):
-    """Jacobi CG on the best peer's product, with one OpenMP region for all the vector work."""
+    """Jacobi CG on the peer's product that makes it fastest, with the rest in one OpenMP region."""
     x, r, p, q, inverse = vectors = allocate(5 * len(b), b.dtype).reshape(5, -1)
     vectors[:], inverse[:] = b, 1 / matrix.diagonal()
     products = cpu_peers.peers(matrix, p, q)[0]
     del products["SciPy"]
-    time.sleep(BLAS_SPIN)
-    times = race(products, rounds=1)
-    best = min(times, key=times.get)
-    # Two OpenMP runtimes would spin against each other.
-    openmp = mkl.openmp_library() if best.startswith("MKL") else None
-    product, work = products[best], classic.library(b.dtype, openmp=openmp).cg_vector_work
 
-    def solve():
+    def solve(product, work):
         x[:], r[:] = 0, b
         np.multiply(inverse, b, out=p)
         rho = float(np.einsum("i,i", r, p))
@@ -84,7 +78,20 @@ def fused_c(matrix, b):
             rest()
         return x, ITERATIONS
 
-    return best, solve
+    solves = {}
+    for name, product in products.items():
+        # Two OpenMP runtimes would spin against each other.
+        openmp = mkl.openmp_library() if name.startswith("MKL") else None
+        work = classic.library(b.dtype, openmp=openmp).cg_vector_work
+        solves[name] = functools.partial(solve, product, work)
+
+    def seconds(name):
+        time.sleep(PAUSE)
+        return min(timed(solves[name])[1] for _ in range(2))
+
+    time.sleep(BLAS_SPIN)
+    best = min(solves, key=seconds)
+    return best, solves[best]
 
 
 def iteration_row(name, matrix, solver, budget, rounds):

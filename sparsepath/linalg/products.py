@@ -17,6 +17,8 @@ CLIMBING, KERNELS = "sparsepath.accelerated.matrix", "sparsepath.linalg.kernels"
 """The modules that a short solve does without."""
 CLIMBING_SECONDS = 0.07
 """Their import waits until this much is affordable. Less would buy only part of a kernel."""
+COMPILER_SECONDS = 0.15
+"""With this much, steps are compiled even where the solves are too short for a CSR kernel."""
 STEP_SECONDS = 0.006
 """To generate and compile one step."""
 BINDING_SECONDS = 5e-5
@@ -102,12 +104,14 @@ class ClimbingProduct:
         self._offer_kernels()
 
     def _review(self) -> None:
+        """Tell the ledger how long the solve will go on, and take up the climb once that pays."""
         self._least_seconds = seconds = min(self._least_seconds, self._last_seconds)
         remaining = self._forecast.remaining(self._products)
         PROCESS.foreseen = remaining * seconds - self._seconds
         converting = 0 if self._is_compressed else CONVERTING
         cost = converting * seconds + (CLIMBING not in sys.modules) * CLIMBING_SECONDS
-        if self._side is None and remaining >= 2 * converting and PROCESS.affords(cost):
+        is_long = self._seconds >= FORECAST_SECONDS and remaining >= 2 * converting
+        if self._side is None and is_long and PROCESS.affords(cost):
             with PROCESS.paying():
                 self._side = _loaded(CLIMBING).side_of(self._matrix, self._vectors.dtype)
             self._seconds = 0.0  # The side counts only the products that it has seen.
@@ -121,7 +125,7 @@ class ClimbingProduct:
             self._offer_kernels()
 
     def _offer_kernels(self) -> None:
-        while self._waiting and KERNELS in sys.modules:
+        while self._waiting and (KERNELS in sys.modules or PROCESS.affords(COMPILER_SECONDS)):
             self._waiting.pop().before_next_run(self._compile)
 
     def _compile(self, step: Step) -> None:

@@ -279,6 +279,20 @@ def test_a_solve_frees_its_vectors_without_the_garbage_collector(name, form, mon
         gc.enable()
 
 
+def test_many_short_solves_pay_for_their_steps_together():
+    code = """
+import itertools, sys, numpy as np, scipy.sparse as sp, sparsepath.linalg
+from sparsepath.accelerated.ledger import PROCESS
+PROCESS.__init__((0.00001 * tick for tick in itertools.count()).__next__)
+A, solves = sp.diags_array(np.arange(1.0, 31)).tocsr(), 0
+while "sparsepath.linalg.kernels" not in sys.modules and solves < 5000:
+    solves += 1
+    assert np.allclose(A @ sparsepath.linalg.cg(A, np.ones(30), rtol=1e-9)[0], 1)
+assert 100 < solves < 5000, solves
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_a_short_solve_loads_no_compiler():
     code = """
 import sys, numpy as np, scipy.sparse as sp, sparsepath.linalg
