@@ -19,6 +19,6 @@ def check_size(rows: int, columns: int, nonzeros: int = 0) -> None:
         raise ValueError(f"{nonzeros:,} entries are past the limit of {MAX_NONZEROS:,}")
     try:
         # Even with no entries, tuning keeps about this much for each row and column.
-        check_memory(96 * rows + 32 * columns, f"a {rows:,} x {columns:,} matrix")
+        check_memory(32 * rows + 16 * columns, f"a {rows:,} x {columns:,} matrix")
     except MemoryError as error:
         raise ValueError(f"the size is past this machine's limit: {error}") from None

@@ -29,9 +29,7 @@ class ShortExponents(ValueEncoding):
     def promising(cls, context: Context) -> bool:
         matrix = context.matrix
         from_memory = matrix.csr_bytes > context.device.last_cache_bytes
-        return (
-            from_memory and matrix.exact_bits == 64 and 0 < getattr(matrix, "binades", 0) <= BINADES
-        )
+        return from_memory and matrix.exact_bits == 64 and 0 < matrix.binades <= BINADES
 
     def encode(self, slots: Slots) -> dict[str, Array]:
         if np.finfo(slots.dtype).bits != 64:
