@@ -14,10 +14,9 @@ from pathlib import Path
 
 import optuna
 
-import sparsepath
 from benchmarks.method import race, random_like
+from benchmarks.sets import from_folder
 from sparsepath.kernels.devices import backend_for
-from sparsepath.matrices.readers.reading import has_matrix_suffix, matrix_name
 from sparsepath.tuner.options import Options
 from sparsepath.tuner.study import quiet_optuna
 from sparsepath.tuner.tuning import find_kernel
@@ -25,11 +24,7 @@ from sparsepath.tuner.tuning import find_kernel
 
 def named_matrices(folder, names):
     """The real-valued matrices of a folder, or those of these names, as (name, matrix)."""
-    for path in sorted(filter(has_matrix_suffix, folder.iterdir())):
-        if not names or matrix_name(path) in names:
-            matrix = sparsepath.read_matrix(path)
-            if matrix.dtype.kind != "c":
-                yield matrix_name(path), matrix
+    return ((name, matrix) for name, matrix in from_folder(folder) if not names or name in names)
 
 
 def searches(long_budget):

@@ -38,6 +38,8 @@ BATCH_BYTES = 2**31
 """Of the layouts that are built at one time."""
 MOST_SLOTS_A_NONZERO = 8
 """An estimate's sample may have missed the one row that pads a plan beyond all reason."""
+FRESH_MEMORY = 2
+"""How many times longer a build may take in memory that the process has not touched before."""
 REMEMBERED_TRIALS = 100
 """The best of a resumed log, which the sampler is told."""
 
@@ -87,7 +89,7 @@ class Search:
         self._bench = self._whole if is_whole else Bench(sample, *settings, KEPT_BYTES)
         self._share = max(sample.nnz, 1) / max(space.matrix.nnz, 1)
         fitting = int(BATCH_BYTES / (self._share * space.features.csr_bytes))
-        self._builders = max(1, min(getattr(backend, "builders", 1), fitting))
+        self._builders = max(1, min(backend.builders, fitting))
         self._comparison = Comparison(self._bench, self._share)
         self._tried = 0
         self._failure: Exception = RuntimeError("every candidate has failed before")
@@ -201,8 +203,11 @@ class Search:
         if not self.ranking.ranked:
             return 0.0
         trial = self.ranking.trials[self.ranking.ranked[0]]
-        build = sum(trial.phases.get(name, 0.0) for name in ("layout", "check")) / trial.share
-        builds = finalists - (self._whole is self._bench)
+        build, builds = _build_seconds(trial), finalists - 1
+        if self._whole is not self._bench:
+            # Later trials reuse partitions and memory, which a build of the whole matrix cannot.
+            first = next(iter(self.ranking.trials.values()))
+            build, builds = FRESH_MEMORY * max(build, _build_seconds(first)), finalists
         return builds * build + (finalists + 2) * FINAL_ROUNDS * turn_seconds(trial.seconds or 0.0)
 
     def final(self, rivals: Sequence[Plan] = ()) -> Candidate:
@@ -230,3 +235,8 @@ class Search:
 
     def _is_late(self) -> bool:
         return self._clock() > self._budget
+
+
+def _build_seconds(trial: Trial) -> float:
+    """For the whole matrix. Compiling is left out, as recent code is kept."""
+    return sum(trial.phases.get(name, 0.0) for name in ("layout", "check")) / trial.share
