@@ -51,7 +51,7 @@ def find_kernel(
         return time.perf_counter() - origin
 
     with remembering_interrupts():
-        unbudgeted = _load_search(matrix, backend) if options.searches and not cache else 0.0
+        before_loading = spent()
         space = Space(matrix, backend.device, options.require, options.exclude)
         entry = CacheEntry(space, options) if cache and options.trials is None else None
         cached = entry.load(options.budget or 0.0) if entry else None
@@ -68,7 +68,8 @@ def find_kernel(
             log.write(result := measure())
             return candidate, result
 
-        unbudgeted += _load_search(matrix, backend)
+        _load_search(matrix, backend)
+        unbudgeted = spent() - before_loading  # Features were the first to need Numba.
         from sparsepath.tuner.search import Search
 
         search = Search(space, backend, options, lambda: spent() - unbudgeted, log, progress)
@@ -83,15 +84,13 @@ def find_kernel(
     return candidate, result
 
 
-def _load_search(matrix: sp.csr_array, backend: Backend) -> float:
-    """The seconds of imports and first compilations, which a budget does not count."""
-    started = time.perf_counter()
+def _load_search(matrix: sp.csr_array, backend: Backend) -> None:
+    """The imports and first compilations, which a budget does not count."""
     with delay_forks:
         import_executors()
         import sparsepath.tuner.search  # noqa: F401
 
     warm_up(matrix.dtype, backend.device)
-    return time.perf_counter() - started
 
 
 def _predicted(
@@ -159,10 +158,8 @@ class SlicedSearch:
             while not self.done:
                 started = self._clock()
                 forecast = next(self._steps, math.inf)
-                self.done, self.step_seconds = (
-                    forecast == math.inf,
-                    forecast or self._clock() - started,
-                )
+                self.done = forecast == math.inf
+                self.step_seconds = forecast or self._clock() - started
                 if self._winner or self._clock() + self.step_seconds > stop:
                     break
         self._spent = self._clock()
@@ -175,24 +172,22 @@ class SlicedSearch:
         self, matrix: sp.csr_array, backend: Backend, options: Options, running: Plan
     ) -> Iterator[float | None]:
         """Yields the seconds of the next step, or None if it is like the last."""
-        space, budget = (
-            Space(matrix, backend.device, options.require, options.exclude),
-            options.budget or 0.0,
-        )
-        entry = CacheEntry(space, options)
+        space = Space(matrix, backend.device, options.require, options.exclude)
+        entry, budget = CacheEntry(space, options), options.budget or 0.0
         if entry.load(budget):
             return
-        unbudgeted = _load_search(matrix, backend)
+        _load_search(matrix, backend)
+        unbudgeted = self._clock()
         from sparsepath.tuner.search import Search
 
         search = Search(
             space, backend, options, lambda: self._clock() - unbudgeted, first=[running]
         )
         ranking, challengers, over = search.ranking, {running}, False
-        yield self._clock() - unbudgeted or None
+        yield None
         while not over:
             search.step()
-            over, (leader, *_) = search.is_over(), ranking.ranked or [running]
+            over, leader = search.is_over(), next(iter(ranking.ranked), running)
             is_ahead = ranking.seconds(leader) < SWITCHING_GAIN * ranking.seconds(running)
             if over or (is_ahead and leader not in challengers):
                 yield search.final_seconds(2)
