@@ -104,15 +104,16 @@ class CudaOperator(Operator, EitherKind):
     ) -> Any:
         if _is_operator(x):
             return self.dot(x)
-        cupy = self._pair.backend.xp
-        with self._pair.backend.entered():
+        backend = self._pair.backend
+        with backend.entered():
             if _is_on_device(x):
                 x, target = (_on_either_side(a) if _is_on_device(a) else a for a in (x, out))
                 result = super()._multiply(x, target, alpha, beta, vector)
                 return result if out is None else out
-            x = self._checked(np, x, out, alpha, beta, vector)[0]
-            staged = cupy.asarray(out) if beta else None
-            result = super()._multiply(cupy.asarray(x), staged, alpha, beta, vector).get()
+            x, dtype, _ = self._checked(np, x, out, alpha, beta, vector)
+            x = backend.to_device(x.astype(dtype, copy=False))
+            staged = backend.to_device(out) if beta else None
+            result = super()._multiply(x, staged, alpha, beta, vector).get()
         if out is None:
             return result
         out[...] = result

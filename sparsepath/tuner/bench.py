@@ -66,7 +66,7 @@ class Bench:
         xp, vectors = self.backend.xp, self.variant.vectors
         is_made = "_reference" in vars(self)
         x = self._reference.x if is_made else check_vector(self.matrix, self._seed, vectors)
-        return xp.asarray(x), xp.empty(self.matrix.shape[0] * vectors, x.dtype)
+        return self.backend.to_device(x), xp.empty(self.matrix.shape[0] * vectors, x.dtype)
 
     def build(
         self, plan: Plan, phases: dict[str, float] | None = None, most_slots: float = math.inf

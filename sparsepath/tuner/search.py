@@ -38,7 +38,7 @@ BATCH_BYTES = 2**31
 """Of the layouts that are built at one time."""
 MOST_SLOTS_A_NONZERO = 8
 """An estimate's sample may have missed the one row that pads a plan beyond all reason."""
-FRESH_MEMORY = 2
+FRESH_MEMORY = 4
 """How many times longer a build may take in memory that the process has not touched before."""
 REMEMBERED_TRIALS = 100
 """The best of a resumed log, which the sampler is told."""

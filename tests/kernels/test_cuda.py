@@ -19,7 +19,7 @@ from sparsepath.layout.partitioner import Partitioner
 from sparsepath.layout.parts import Variant
 from sparsepath.matrices import gallery
 from sparsepath.matrices.canonical import canonical
-from tests.cases import assert_product, random_matrix
+from tests.cases import ROOT, assert_product, random_matrix
 from tests.conftest import HAS_GPU, needs_gpu
 
 
@@ -190,8 +190,17 @@ op = Combination([(2.0, [])], (3, 3), float)
 assert all(aslinearoperator(each) is each for each in (op, op + op, -op, op @ op, op.H))
 assert aslinearoperator(bare := object.__new__(CudaOperator)) is bare
 assert (((op + op) @ [1.0, 2, 3]) == [4, 8, 12]).all()
+
+import cupy
+from tests.emulation import cupy as stand_in
+for ours, real in [(stand_in.ndarray, cupy.ndarray), (stand_in.Graph, cupy.cuda.Graph),
+                   (stand_in.Stream, cupy.cuda.Stream), (stand_in.Module, cupy.cuda.Module),
+                   (stand_in.cuda, cupy.cuda), (stand_in.cuda.runtime, cupy.cuda.runtime)]:
+    names = {name for name in vars(ours) if not name.startswith("_")} - {"enqueue"}
+    assert names <= set(dir(real)), names - set(dir(real))
+assert hasattr(cupy.cuda.Function, "ptr")
 """
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0
 
 
 def test_an_operator_stays_on_its_device(cupy):
@@ -215,8 +224,13 @@ def test_an_operator_stays_on_its_device(cupy):
 
 
 def test_uploads_leave_no_pinned_memory(cupy, monkeypatch):
-    monkeypatch.setattr(cupy, "asarray", None)  # It is what stages an array in the pinned pool.
-    assert sparsepath.build(random_matrix(), presets()["csr5"], "cuda").nbytes > 0
+    def only_on_the_device(array):
+        assert isinstance(array, cupy.ndarray), "asarray would stage this in the pinned pool"
+        return array
+
+    monkeypatch.setattr(cupy, "asarray", only_on_the_device)
+    matrix, x = random_matrix(), np.arange(70.0)
+    assert_product(matrix, x, sparsepath.tune(matrix, "cuda", trials=2) @ x)
 
 
 def test_a_block_that_is_not_aligned_for_wide_loads(cupy, split):

@@ -42,6 +42,9 @@ class CpuBackend:
     def load(self, layout: Layout) -> CpuResident:
         return CpuResident(layout)
 
+    def to_device(self, array: Array) -> Array:
+        return array
+
     def to_host(self, array: Any) -> Array:
         return np.asarray(array)
 

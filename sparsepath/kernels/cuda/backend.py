@@ -34,6 +34,9 @@ class CudaBackend:
     def entered(self) -> Any:
         return self.gpu.entered()
 
+    def to_device(self, array: Array) -> Any:
+        return self.gpu.upload(np.ascontiguousarray(array))
+
     def to_host(self, array: Any) -> Array:
         return np.asarray(array.get())
 
@@ -77,4 +80,6 @@ class CudaBackend:
             y = self.xp.empty((max(matrix.shape[0], 1), *x.shape[1:]), x.dtype)
             if not matrix.nnz:  # cuSPARSE refuses null arrays.
                 return lambda: y.fill(0)
-            return cusparse.csr_product(self.gpu, matrix, x, y)
+            product = cusparse.csr_product(self.gpu, matrix, x, y)
+            product()  # cuSPARSE loads its kernels at the first call, which no graph should hold.
+            return product

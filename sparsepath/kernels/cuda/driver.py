@@ -62,8 +62,9 @@ class Launch:
 def relaxed_capture() -> Iterator[None]:
     """Let this thread allocate and load although a graph is being captured in global mode."""
     mode = c_int(CAPTURE_MODE_RELAXED)
-    library().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+    status = library().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
     try:
         yield
     finally:
-        library().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+        if not status:
+            library().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
