@@ -3,10 +3,9 @@
 import contextlib
 import functools
 import importlib
-import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 from sparsepath.accelerated.ledger import PROCESS
 from sparsepath.accelerated.steps import CSR, PLAN, SCIPY, SEARCH, Kind
 from sparsepath.system.forks import delay_forks
+from sparsepath.system.interrupts import interrupts_held, remembering_interrupts
 
 IMPORTS: dict[int, dict[str, float]] = {
     SCIPY: {},
@@ -62,7 +62,7 @@ def is_due(need: Need, cost: float, forgone: float, foreseen: float) -> bool:
 
 def pay_for(need: Need, cost: float, climb: Callable[[], Any]) -> bool:
     """Load what is needed and climb. Stops where a part costs so much that the rest must wait."""
-    with delay_forks, np.errstate(all="ignore"):
+    with remembering_interrupts(), delay_forks, np.errstate(all="ignore"):
         for module in _missing(need.level):
             with PROCESS.paying(), interrupts_held():
                 importlib.import_module(module)
@@ -111,22 +111,6 @@ def _cold_seconds(level: int) -> float:
     from sparsepath.system.compiled import cache_is_warm
 
     return 0.0 if cache_is_warm() else COLD_SECONDS
-
-
-@contextlib.contextmanager
-def interrupts_held() -> Iterator[None]:
-    """Ctrl-C takes effect afterwards. A library that it left half imported would stay broken."""
-    handler, arrived = signal.getsignal(signal.SIGINT), []
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield
-        return
-    try:
-        signal.signal(signal.SIGINT, lambda *arguments: arrived.append(arguments))
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if arrived:
-            handler(*arrived[0])
 
 
 def _numba_guarded() -> contextlib.AbstractContextManager[Any]:

@@ -12,11 +12,11 @@ from sparsepath.graph import Plan
 from sparsepath.kernels.backend import Backend
 from sparsepath.layout.lowering import TooLargeError
 from sparsepath.strategies import MisfitError
+from sparsepath.system.interrupts import raise_if_interrupted
 from sparsepath.system.threads import Task
 from sparsepath.tuner.bench import FINAL_ROUNDS, Bench, Candidate, TimerMaker, phase
 from sparsepath.tuner.comparison import Comparison
 from sparsepath.tuner.estimate import Estimator
-from sparsepath.tuner.interrupts import raise_if_interrupted
 from sparsepath.tuner.log import LogWriter
 from sparsepath.tuner.options import Options
 from sparsepath.tuner.predict import predict

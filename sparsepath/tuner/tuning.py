@@ -14,11 +14,11 @@ from sparsepath.kernels.backend import Backend
 from sparsepath.layout.parts import Variant
 from sparsepath.strategies import Input
 from sparsepath.system.forks import delay_forks
+from sparsepath.system.interrupts import raise_if_interrupted, remembering_interrupts
 from sparsepath.system.threads import import_executors
 from sparsepath.tuner.bench import Bench, Candidate, build_candidate
 from sparsepath.tuner.cache import CacheEntry
 from sparsepath.tuner.estimate import Estimator
-from sparsepath.tuner.interrupts import raise_if_interrupted, remembering_interrupts
 from sparsepath.tuner.log import LogWriter
 from sparsepath.tuner.options import Options
 from sparsepath.tuner.predict import predict

@@ -71,20 +71,38 @@ def test_a_compilation_that_the_ledger_cannot_pay_for_is_put_off(tmp_path):
     assert not list(tmp_path.rglob("*.nbc"))
 
 
+def test_ctrl_c_that_strikes_a_finaliser_in_the_climb_still_arrives():
+    script = """
+        class Doomed:
+            def __del__(self):
+                signal.raise_signal(signal.SIGINT)
+        side.Side._climb_to_csr = lambda self: Doomed() and None
+        try:
+            multiply(5)
+        except KeyboardInterrupt:
+            sys.exit(0)
+        sys.exit("it was lost")
+    """
+    run(EAGER, script)
+
+
 def test_ctrl_c_at_any_moment_of_the_climb_arrives_and_breaks_nothing():
     script = """
         from sparsepath.accelerated import loading
         loading._cold_seconds = lambda level: 0.0
-        delay = 0.0005
+        delay, dropped = 0.0005, []
+        sys.unraisablehook = dropped.append  # Python drops what strikes a finaliser, in any code.
         while not (A.plan and A.T.plan):
             delay *= 1.3
             timer = threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT))
             try:
                 timer.start()
-                while True:
+                while not dropped:
                     multiply()
             except KeyboardInterrupt:
-                timer.join()
+                pass
+            timer.join()
+            dropped.clear()
         multiply(3)
     """
     run(EAGER, script)

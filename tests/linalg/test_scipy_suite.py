@@ -8,6 +8,7 @@ import pytest
 # Dense matrices are converted, or we would pass them back to SciPy.
 POINTED_AT_OURS = """
 import functools, sys, numpy as np, pytest, scipy.sparse as sp, sparsepath.linalg
+from scipy._lib import _array_api
 from scipy.sparse.linalg import _isolve
 from sparsepath.graph import presets
 
@@ -22,7 +23,10 @@ def pointed(solve):
     return converting
 
 for name in sparsepath.linalg.__all__:
-    setattr(_isolve, name, pointed(getattr(sparsepath.linalg, name)))
+    ours = pointed(getattr(sparsepath.linalg, name))
+    marks = getattr(_array_api, "xp_capabilities_table", {})  # SciPy 1.18 looks solvers up here.
+    marks[ours] = marks.get(getattr(_isolve, name))
+    setattr(_isolve, name, ours)
 others = "bicg- or bicg] or cgs] or gcrotmk or lgmres or minres or qmr or test_show"
 arguments = "-q -p no:cacheprovider --pyargs scipy.sparse.linalg._isolve.tests.test_iterative"
 sys.exit(pytest.main([*arguments.split(), "-k", f"not ({others})"]))

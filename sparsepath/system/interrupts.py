@@ -1,4 +1,4 @@
-"""Ctrl-C always ends a search, even where Python drops the exception.
+"""Ctrl-C always ends a search or a change of kernels, even where Python drops the exception.
 
 It drops one that strikes a finaliser, and Numba turns some into other errors.
 """
@@ -39,3 +39,19 @@ def remembering_interrupts() -> Iterator[None]:
     finally:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         raise_if_interrupted()
+
+
+@contextlib.contextmanager
+def interrupts_held() -> Iterator[None]:
+    """Ctrl-C takes effect afterwards. A library that it left half imported would stay broken."""
+    handler, arrived = signal.getsignal(signal.SIGINT), []
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    try:
+        signal.signal(signal.SIGINT, lambda *arguments: arrived.append(arguments))
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if arrived:
+            handler(*arrived[0])
