@@ -8,7 +8,6 @@ import numpy as np
 
 from benchmarks import classic, mkl
 from benchmarks.method import check, timed
-from sparsepath.system.memory import allocate
 
 
 @numba.njit(parallel=True, cache=True, fastmath={"contract", "reassoc"})
@@ -65,23 +64,3 @@ def peers(matrix, x, y, transpose=False, avx2=False):
         else:
             calls[name], setup[name] = call, seconds
     return calls, setup
-
-
-@numba.njit(parallel=True, cache=True)
-def _read(parts, passes):
-    total = 0
-    for part in numba.prange(len(parts)):
-        words = parts[part]
-        for sweep in range(passes):
-            for at in range(len(words)):
-                total += words[at] ^ sweep
-    return total
-
-
-def plain_read(size):
-    """A call in which every thread reads its share of `size` bytes, and how often it does so."""
-    threads, passes = numba.get_num_threads(), max(1, 2**26 // size)
-    words = -(-size // threads // 64) * 8
-    parts = allocate(threads * words, np.int64).reshape(threads, words)
-    parts[:] = 1
-    return functools.partial(_read, parts, passes), passes

@@ -1,4 +1,6 @@
 import importlib.util
+import signal
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -32,6 +34,9 @@ needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs CuPy and a real GPU")
 
 
 def pytest_configure(config):
+    # A shell starts a background job with Ctrl-C ignored, and its children would inherit that.
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "cuda: runs on a GPU, or on the emulation")
 
 

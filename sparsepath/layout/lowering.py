@@ -39,15 +39,18 @@ def lower(plan: Plan, partitioner: Partitioner, most_slots: float = math.inf) ->
 
 def _renumbered(layout: Layout, renumbered: Renumbered) -> Layout:
     """The layout of a renumbered matrix, made to take the user's vectors and values."""
-    twins = (pairs for band in layout.bands for pairs in (band.twins, band.unequal_twins))
-    positions = [*(part.sources for part in layout.parts()), *twins]
     origin = np.append(renumbered.origin, renumbered.origin.dtype.type(NO_ENTRY))  # At index -1.
-    for array in positions:
-        if array is not None:
-            array[...] = origin[array]
+    for part in layout.parts():
+        part.sources[:] = origin[part.sources]
     layout.numbering.add_array("order", renumbered.order)
     layout.numbering.add_array("places", renumbered.places)
-    return layout
+    bands = (
+        band
+        if band.twins is None
+        else replace(band, twins=origin[band.twins], unequal_twins=origin[band.unequal_twins])
+        for band in layout.bands
+    )
+    return replace(layout, bands=tuple(bands))
 
 
 def lower_structure(
@@ -184,8 +187,8 @@ def _lower_band(
     return replace(
         layout,
         tile_blocks=mirror.tile_blocks,
-        twins=mirror.twins.copy(),
-        unequal_twins=mirror.unequal_twins.copy(),
+        twins=mirror.twins,
+        unequal_twins=mirror.unequal_twins,
         hermitian=mirror.hermitian,
     )
 

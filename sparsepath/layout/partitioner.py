@@ -90,9 +90,6 @@ class Partitioner:
                 inner._renumbering, self._inner = None, (found, inner)
             return self._inner
 
-    def bands(self, plan: Plan) -> list[Band]:
-        return self._partition(plan)[0]
-
     def packed(self, plan: Plan) -> tuple[list[PackedBand], Idle]:
         """The bands that write a row, each with its warps."""
         bands, idle = self._partition(plan)

@@ -19,6 +19,7 @@ from sparsepath.layout.partitioner import Partitioner
 from sparsepath.layout.parts import Variant
 from sparsepath.matrices import gallery
 from sparsepath.matrices.canonical import canonical
+from sparsepath.tuner.predict import predicted_plan
 from tests.cases import problems
 
 
@@ -115,9 +116,9 @@ def test_the_heaviest_band_is_launched_first():
     ]
 
 
-def test_no_block_of_filled_warps_has_a_second_round():
-    matrix = gallery.mesh(2000, 3)
-    plan = Plan.of(s.Input(), s.Compress(), s.FillWarps(4))
-    (band,) = Partitioner(matrix, describe("sm_90")).bands(plan)
+def test_no_predicted_block_has_a_second_round_or_a_barrier():
+    matrix, device = gallery.mesh(20_000, 3), describe("sm_90")
+    plan = predicted_plan(matrix, device)
+    ((band, _),), _ = Partitioner(matrix, device).packed(plan)
     assert np.diff(band.runs.groups).max() <= 32
     assert "__syncthreads" not in source_of(matrix, plan).partition('extern "C"')[2]

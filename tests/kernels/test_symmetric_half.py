@@ -92,9 +92,11 @@ def test_threads_never_meet_in_y():
     assert all(np.array_equal(op @ x, expected) for _ in range(300))
 
 
-def test_new_values_keep_it_while_they_are_symmetric():
+@pytest.mark.parametrize("numbering", [(), (s.Renumber(),)])
+def test_new_values_keep_it_while_they_are_symmetric(numbering):
     matrix, x = gallery.mesh(500, symmetric=True), np.arange(500.0)
-    op = sparsepath.build(matrix, plan := plan_of(s.SymmetricHalf(64, 2)))
+    plan = Plan.of(s.Input(), *numbering, s.Compress(), s.SymmetricHalf(64, 2), s.ThreadRow())
+    op = sparsepath.build(matrix, plan)
     for new, keeps in ((3 * matrix, True), (sp.triu(matrix), False)):
         op.update_values(new)
         assert (op.plan == plan) == keeps

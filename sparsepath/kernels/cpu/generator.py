@@ -14,6 +14,8 @@ from sparsepath.kernels.decode import read
 from sparsepath.layout.parts import SPARE_SUMS, BandLayout, Layout, Part, Reduction, Variant
 from sparsepath.strategies.partition import Shape
 
+MirrorMaker = Callable[[VectorLanes, list[Index]], MirrorImage]
+
 
 def band_kernel(layout: Layout, band: BandLayout, variant: Variant, panel: range) -> Kernel:
     code = Kernel(layout, variant, panel)
@@ -31,31 +33,9 @@ def band_kernel(layout: Layout, band: BandLayout, variant: Variant, panel: range
         def mirror(ops: VectorLanes, targets: list[Index], top: Index = first_row) -> MirrorImage:
             return MirrorImage(ops, writer, [top + target for target in targets], band.hermitian)
 
-        def add_up(may_skip_masks: bool) -> Value | None:
-            """Fill the block's sums. If masks were skipped, returns whether a sum is NaN."""
-            stores = [_may_store(part) and not at for at, part in enumerate(band.parts)]
-            if not (band.first_part_covers and stores[0]):
-                with code.loop("clear", 0, (stop - first) * size, code.register) as loop:
-                    code.store(ir.zero(code.real.times(code.register)), sums, loop.index)
-            largest = max(band.parts, key=lambda part: len(part.sources), default=None)
-            doubts = []
-            for part, store in zip(band.parts, stores, strict=True):
-                wanted = []
-                if part is largest and "next_low" in band.fields and code.is_dense:
-                    edges = (
-                        read(code, band.fields, name, block) for name in ("next_low", "next_high")
-                    )
-                    wanted = [(code.y, first_row), *((code.x, edge) for edge in edges)]
-                warps = WarpLoop(code, part, sums, store, may_skip_masks)
-                doubts.append(warps.emit(block, wanted, mirror if part.mirrored else None))
-            return (
-                functools.reduce(functools.partial(code.binary, "or"), filter(None, doubts))
-                if any(doubts)
-                else None
-            )
-
-        if doubt := add_up(_masks_are_dear(code, band)):
-            with code.when(doubt):
+        add_up = functools.partial(_add_up, code, band, block, sums, mirror)
+        if has_nan := add_up(may_skip_masks=_masks_are_dear(code, band)):
+            with code.when(has_nan):
                 code.comment("padding may have met an x that is not finite: again, with masks")
                 add_up(may_skip_masks=False)
         code.comment("write the block's rows")
@@ -68,6 +48,33 @@ def band_kernel(layout: Layout, band: BandLayout, variant: Variant, panel: range
         else:
             writer.write_range(sums, first_row, stop - first)
     return code
+
+
+def _add_up(
+    code: Kernel,
+    band: BandLayout,
+    block: Index,
+    sums: Value,
+    mirror: MirrorMaker,
+    may_skip_masks: bool,
+) -> Value | None:
+    """Fill a block's sums from all parts. If masks were skipped, returns whether one is NaN."""
+    stores = [_may_store(part) and not at for at, part in enumerate(band.parts)]
+    if not (band.first_part_covers and stores[0]):
+        first, stop = (read(code, band.fields, "block_rows", block + at) for at in (0, 1))
+        with code.loop("clear", 0, (stop - first) * code.size, code.register) as loop:
+            code.store(ir.zero(code.real.times(code.register)), sums, loop.index)
+    largest = max(band.parts, key=lambda part: len(part.sources), default=None)
+    any_nan = None
+    for part, store in zip(band.parts, stores, strict=True):
+        wanted = []
+        if part is largest and "next_low" in band.fields and code.is_dense:
+            starts = (code.y, "first_row"), (code.x, "next_low"), (code.x, "next_high")
+            wanted = [(vector, read(code, band.fields, name, block)) for vector, name in starts]
+        warps = WarpLoop(code, part, sums, store, may_skip_masks)
+        if has_nan := warps.emit(block, wanted, mirror if part.mirrored else None):
+            any_nan = code.binary("or", any_nan, has_nan) if any_nan else has_nan
+    return any_nan
 
 
 def fixup_kernel(layout: Layout, variant: Variant, panel: range) -> Kernel:
@@ -112,7 +119,7 @@ class WarpLoop:
         self,
         block: Index,
         wanted: list[tuple[Value, Index]],
-        mirror: Callable[[VectorLanes, list[Index]], MirrorImage] | None,
+        mirror: MirrorMaker | None,
     ) -> Value | None:
         """Each warp also prefetches its share of the `wanted` vectors, from the given rows on.
 
