@@ -4,6 +4,7 @@ import gc
 import multiprocessing
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -124,3 +125,16 @@ print(len(states()))
 def test_omp_num_threads_caps_the_default(monkeypatch, setting, cap):
     monkeypatch.setenv("OMP_NUM_THREADS", setting)
     assert default_threads() == min(cap, usable_cores())
+
+
+def test_an_operators_layout_goes_with_it_and_waits_for_no_collection():
+    op = sparsepath.tune(gallery.mesh(300), trials=3)
+    gc.collect()
+    gc.disable()
+    try:
+        op @ np.ones((300, 2))
+        layout = weakref.ref(op._pair.product.resident.layout)
+        del op
+        assert layout() is None
+    finally:
+        gc.enable()

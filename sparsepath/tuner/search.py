@@ -38,7 +38,7 @@ BATCH_BYTES = 2**31
 """Of the layouts that are built at one time."""
 MOST_SLOTS_A_NONZERO = 8
 """An estimate's sample may have missed the one row that pads a plan beyond all reason."""
-FRESH_MEMORY = 4
+FRESH_MEMORY = 3
 """How many times longer a build may take in memory that the process has not touched before."""
 REMEMBERED_TRIALS = 100
 """The best of a resumed log, which the sampler is told."""
@@ -214,6 +214,8 @@ class Search:
         """The fastest on the whole matrix: of `rivals`, or of as many finalists as time allows."""
         finalists = [*rivals, *self.ranking.finalists()][: len(rivals) or FINALISTS]
         room = max(2, KEPT_BYTES // (2 * self._space.features.csr_bytes))
+        if self._whole is not self._bench and not rivals:  # The sample's memory is given back.
+            self._bench, self._leader = self._whole, None
         group: list[Candidate] = []
         last_build = 0.0
         for plan in finalists or predict(self.ranking.estimate):

@@ -20,10 +20,19 @@ class TileFunction(Function):
         super().__init__(f"void @{SYMBOL}(ptr %arrays, ptr %call, i64 %first, i64 %stop)")
         real = np.finfo(dtype).dtype
         self.real, self.register = ir.type_of(real), device.vector_lanes(real.itemsize)
-        self.first, self.stop = Integer(self, "%first"), Integer(self, "%stop")
         self.arrays: list[Array] = []
         self.workspace_bytes = 0
         self._loaded: dict[str, Value] = {}
+
+    # As attributes these would make a cycle, which would keep a layout until the next collection.
+
+    @property
+    def first(self) -> Integer:
+        return Integer(self, "%first")
+
+    @property
+    def stop(self) -> Integer:
+        return Integer(self, "%stop")
 
     def routine(self) -> Routine:
         return Routine(self.text(), self.arrays, self.workspace_bytes)
