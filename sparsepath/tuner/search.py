@@ -40,6 +40,8 @@ MOST_SLOTS_A_NONZERO = 8
 """An estimate's sample may have missed the one row that pads a plan beyond all reason."""
 FRESH_MEMORY = 3
 """How many times longer a build may take in memory that the process has not touched before."""
+CAUTIOUS_SHARE = 0.6
+"""The most of a budget that is set aside only in case of that."""
 REMEMBERED_TRIALS = 100
 """The best of a resumed log, which the sampler is told."""
 
@@ -195,7 +197,8 @@ class Search:
         if self._tried == self._options.trials or self._proposer.is_exhausted:
             return True
         final = min(self.final_seconds(FINALISTS), FINAL_SHARE * self._budget)
-        reserve = max(final, self.final_seconds(1))
+        one = self.final_seconds(1)
+        reserve = max(final, min(one, CAUTIOUS_SHARE * self._budget), one / FRESH_MEMORY)
         return self._clock() + reserve > self._budget and self._tried + len(self.ranking.ranked) > 0
 
     def final_seconds(self, finalists: int) -> float:
@@ -215,7 +218,7 @@ class Search:
         finalists = [*rivals, *self.ranking.finalists()][: len(rivals) or FINALISTS]
         room = max(2, KEPT_BYTES // (2 * self._space.features.csr_bytes))
         if self._whole is not self._bench and not rivals:  # The sample's memory is given back.
-            self._bench, self._leader = self._whole, None
+            self._bench, self._comparison = self._whole, Comparison(self._whole, 1.0)
         group: list[Candidate] = []
         last_build = 0.0
         for plan in finalists or predict(self.ranking.estimate):

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -15,7 +16,7 @@ from sparsepath.layout.parts import Variant
 from sparsepath.strategies import Input
 from sparsepath.system.forks import delay_forks
 from sparsepath.system.interrupts import raise_if_interrupted, remembering_interrupts
-from sparsepath.system.threads import import_executors
+from sparsepath.system.threads import Task, import_executors
 from sparsepath.tuner.bench import Bench, Candidate, build_candidate
 from sparsepath.tuner.cache import CacheEntry
 from sparsepath.tuner.estimate import Estimator
@@ -88,8 +89,10 @@ def _load_search(matrix: sp.csr_array, backend: Backend) -> None:
     """The imports and first compilations, which a budget does not count."""
     with delay_forks:
         import_executors()
-        import sparsepath.tuner.search  # noqa: F401
-
+        # Optuna keeps tracebacks from its import. On this thread they would hold the caller's
+        # frames, and with them a whole search, for as long as the process lives.
+        Task(importlib.import_module, "optuna").result()
+        importlib.import_module("sparsepath.tuner.search")
     warm_up(matrix.dtype, backend.device)
 
 
