@@ -22,10 +22,10 @@ from sparsepath.matrices.values import with_values
 from sparsepath.operator import Operator, is_cupy, operator_for, to_scipy
 from sparsepath.product import Pair, Product
 from sparsepath.strategies import Input
-from sparsepath.system.threads import MAX_THREADS
+from sparsepath.system.arguments import checked_threads
 from sparsepath.tuner.bench import build_candidate
 from sparsepath.tuner.log import Log, LogWriter, load_plan
-from sparsepath.tuner.options import Options, make_header, whole_number
+from sparsepath.tuner.options import Options, make_header
 from sparsepath.tuner.records import Trial
 from sparsepath.tuner.tuning import find_kernel
 
@@ -132,8 +132,7 @@ def in_common_dtype(matrix: sp.csr_array, plan: Plan) -> tuple[sp.csr_array, Pla
 
 
 def _backend(A: Any, device: str | None, threads: int | None) -> Backend:
-    if threads is not None:
-        threads = whole_number("threads", threads, 1, MAX_THREADS)
+    threads = checked_threads(threads)
     return backend_for(device or ("cuda" if is_cupy(A) else "cpu"), threads)
 
 

@@ -1,8 +1,6 @@
 """`accelerate`."""
 
-import numbers
 import os
-import sys
 from typing import Any
 
 import scipy.sparse  # noqa: F401  The job needs it in any case, so it is not booked as set-up.
@@ -13,7 +11,7 @@ with PROCESS.paying():
     from sparsepath.accelerated.contents import Options
     from sparsepath.accelerated.matrix import adopted, side_of
     from sparsepath.matrices.canonical import checked_copy
-    from sparsepath.system.threads import MAX_THREADS
+    from sparsepath.system.arguments import checked_threads, checked_tolerance, is_operator
 
 
 def accelerate(A: Any, *, threads: int | None = None, tolerance: float = 0.0) -> Any:
@@ -27,17 +25,8 @@ def accelerate(A: Any, *, threads: int | None = None, tolerance: float = 0.0) ->
         threads: by default the cores that this process may use, capped by OMP_NUM_THREADS.
         tolerance: a plan may move each row's values by this share of their absolute sum.
     """
-    if threads is not None and not (
-        isinstance(threads, numbers.Integral) and 1 <= threads <= MAX_THREADS
-    ):
-        raise ValueError(
-            f"threads must be a whole number, from 1 to {MAX_THREADS}, not {threads!r}"
-        )
-    if not (isinstance(tolerance, numbers.Real) and 0 <= tolerance < 1):
-        raise ValueError(f"tolerance must be a number, 0 or more and under 1, not {tolerance!r}")
-    options = Options(threads and int(threads), float(tolerance))
-    operators = sys.modules.get("sparsepath.operator")
-    if operators and isinstance(A, operators.Operator):
+    options = Options(checked_threads(threads), checked_tolerance(tolerance))
+    if is_operator(A):
         return _from_operator(A, options)
     if isinstance(A, str | os.PathLike):
         from sparsepath.matrices.readers.reading import read_matrix

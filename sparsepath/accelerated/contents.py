@@ -15,7 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from sparsepath.matrices.canonical import DTYPES, copied, unchecked
-from sparsepath.system.memory import Array
+from sparsepath.system.memory import Array, same_bits
 
 ARRAY_NAMES = "data", "indices", "indptr"
 
@@ -45,7 +45,9 @@ class Snapshot:
     def equals(self, other: sp.csr_array) -> bool:
         """By bits, so that NaN equals itself and -0.0 differs from 0.0."""
         pairs = zip(arrays_of(self.matrix), arrays_of(other), strict=True)
-        return self.matrix.shape == other.shape and all(_same_bits(*pair) for pair in pairs)
+        return self.matrix.shape == other.shape and all(
+            left.dtype == right.dtype and same_bits(left, right) for left, right in pairs
+        )
 
 
 class Contents:
@@ -136,8 +138,3 @@ def _alias(array: Array) -> Array:
     """An array on the same memory that holds one reference to it, however often it is used."""
     interface = array.__array_interface__
     return np.asarray(types.SimpleNamespace(__array_interface__=interface, owner=array))
-
-
-def _same_bits(left: Array, right: Array) -> bool:
-    word = f"u{min(left.itemsize, 8)}"
-    return left.dtype == right.dtype and bool(np.array_equal(left.view(word), right.view(word)))

@@ -5,7 +5,7 @@ those sums. Then the block writes them to y or, for a row that it shares, to a p
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum
 
 import numpy as np
@@ -117,10 +117,6 @@ class Layout:
     @property
     def is_renumbered(self) -> bool:
         return "order" in self.numbering
-
-    def in_own_order(self) -> "Layout":
-        """The layout for an x and a y that are already numbered as its bands are."""
-        return replace(self, numbering=Fields("numbering"))
 
     def parts(self) -> Iterator[Part]:
         for band in self.bands:

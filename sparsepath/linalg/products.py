@@ -29,12 +29,6 @@ FORECAST_SECONDS = 0.001
 """Products take this long between two forecasts, beside which one costs little."""
 
 
-def is_operator(A: Any) -> bool:
-    """No operator exists before its module is imported, and importing that is slow."""
-    module = sys.modules.get("sparsepath.operator")
-    return module is not None and isinstance(A, module.Operator)
-
-
 class FixedProduct:
     """That of an operator from `tune` or `build`. Steps always run on kernels, for fixed bits."""
 

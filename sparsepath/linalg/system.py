@@ -11,9 +11,10 @@ import scipy.sparse as sp
 
 from sparsepath.accelerated.ledger import PROCESS
 from sparsepath.linalg.forecast import Forecast
-from sparsepath.linalg.products import ClimbingProduct, FixedProduct, is_operator
+from sparsepath.linalg.products import ClimbingProduct, FixedProduct
 from sparsepath.linalg.steps import Identity, Step
 from sparsepath.linalg.vectors import Vectors
+from sparsepath.system.arguments import is_operator
 from sparsepath.system.memory import Array
 
 Solution = tuple[Array, int]

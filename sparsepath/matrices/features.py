@@ -8,15 +8,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from sparsepath.matrices.numbering import scatter
-from sparsepath.matrices.values import (
-    Dictionary,
-    binades,
-    narrowed,
-    same_bits,
-    same_pattern,
-    transposed,
-)
-from sparsepath.system.memory import Array
+from sparsepath.matrices.values import Dictionary, binades, narrowed, same_pattern, transposed
+from sparsepath.system.memory import Array, same_bits
 
 MOST_DISTINCT = 2**16 - 1
 """Distinct values are counted up to what the widest dictionary holds."""

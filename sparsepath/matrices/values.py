@@ -7,26 +7,16 @@ import scipy.sparse as sp
 
 from sparsepath.matrices.canonical import offset_type
 from sparsepath.system.compiled import compiled
-from sparsepath.system.memory import Array
+from sparsepath.system.memory import Array, same_bits, words
 from sparsepath.system.prefetch import AHEAD, prefetch
 from sparsepath.system.threads import in_slices
 
 MANTISSA_BITS = 52
 
 
-def words(values: Array) -> Array:
-    """The bits of each value, as a row of one or two unsigned words."""
-    size = min(values.itemsize, 8)
-    return values.view(f"u{size}").reshape(len(values), values.itemsize // size)
-
-
 def reals(values: Array) -> Array:
     """A view with each complex value as two real ones."""
     return values.view(values.real.dtype)
-
-
-def same_bits(left: Array, right: Array) -> bool:
-    return bool(np.array_equal(words(left), words(right)))
 
 
 class Dictionary:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sparsepath.matrices.values import Dictionary, narrowed, reals, words
+from sparsepath.matrices.values import Dictionary, narrowed, reals
 from sparsepath.strategies.base import (
     Choices,
     Context,
@@ -15,7 +15,7 @@ from sparsepath.strategies.base import (
 )
 from sparsepath.strategies.encoding import Index, Lanes, Slots, ValueEncoding, ValueOps
 from sparsepath.system.compiled import compiled
-from sparsepath.system.memory import Array
+from sparsepath.system.memory import Array, words
 
 
 @register

@@ -45,3 +45,13 @@ def check_memory(needed: int, what: str) -> None:
         raise MemoryError(
             f"{what} needs {needed / 2**30:,.1f} GiB of memory and {free / 2**30:,.1f} GiB is free"
         )
+
+
+def words(values: Array) -> Array:
+    """The bits of each value, as a row of one or two unsigned words."""
+    size = min(values.itemsize, 8)
+    return values.view(f"u{size}").reshape(len(values), values.itemsize // size)
+
+
+def same_bits(left: Array, right: Array) -> bool:
+    return bool(np.array_equal(words(left), words(right)))

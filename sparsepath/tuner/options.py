@@ -16,6 +16,7 @@ from sparsepath._version import __version__
 from sparsepath.graph.successions import strategy_named
 from sparsepath.matrices.features import pattern_digest, values_digest
 from sparsepath.matrices.picture import picture
+from sparsepath.system.arguments import checked_tolerance, whole_number
 from sparsepath.system.device import Device
 from sparsepath.tuner.records import LOG_VERSION, Header
 
@@ -59,10 +60,7 @@ class Options:
         if budget is not None and not (isinstance(budget, numbers.Real) and 0 <= budget < math.inf):
             raise ValueError(f"budget must be a number of seconds, 0 or more, not {budget!r}")
         budget = None if budget is None else float(budget)
-        if not (isinstance(tolerance, numbers.Real) and 0 <= float(tolerance) < 1):
-            raise ValueError(
-                f"tolerance must be a number, 0 or more and under 1, not {tolerance!r}"
-            )
+        tolerance = checked_tolerance(tolerance)
         if sampler is not None:
             from optuna.samplers import BaseSampler
 
@@ -77,7 +75,7 @@ class Options:
             _names(require),
             _names(exclude),
             whole_number("vectors", vectors, 1),
-            float(tolerance),
+            tolerance,
             sampler,
         )
 
@@ -89,13 +87,6 @@ class Options:
     @property
     def searches(self) -> bool:
         return self.budget != 0 and self.trials != 0
-
-
-def whole_number(name: str, value: Any, least: int, most: float = math.inf) -> int:
-    if not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
-        limits = f"{least} or more" if most == math.inf else f"from {least} to {most}"
-        raise ValueError(f"{name} must be a whole number, {limits}, not {value!r}")
-    return int(value)
 
 
 def _names(names: Iterable[str]) -> tuple[str, ...]:
