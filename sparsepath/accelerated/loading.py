@@ -71,6 +71,7 @@ def pay_for(need: Need, cost: float, climb: Callable[[], Any]) -> bool:
         try:
             with (
                 PROCESS.paying(),
+                interrupts_held(),  # llvmlite is not safe to interrupt while it hands objects over.
                 _numba_guarded() if need.level >= PLAN else contextlib.nullcontext(),
             ):
                 climb()
