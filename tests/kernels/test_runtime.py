@@ -17,16 +17,22 @@ from sparsepath.system.threads import default_threads
 ROWS, FLOAT = 20_000, np.dtype("float64")
 
 LARGE_PROGRAM = """
-import os, sys, threading, time, numpy as np, scipy.linalg.blas
-from sparsepath.kernels.cpu.runtime import runtime
+import math, os, threading, numpy as np, scipy.linalg.blas
+from sparsepath.kernels.cpu import openblas
 from tests.kernels.test_runtime import ROWS, program, reversal
 run, x, y = program([reversal(2)] * 2).compile(), np.arange(float(ROWS)), np.empty(ROWS)
+
+openblas.LEAST_STALL = math.inf  # Stalls, and the rests after them, depend on the machine's load.
+review, borrowed = openblas.Borrower.review, threading.Event()
+def watched_review(borrower, threads):
+    if borrower.pool.borrowed_time:
+        borrowed.set()
+    review(borrower, threads)
+openblas.Borrower.review = watched_review
+
 def multiply_until_borrowed(dot):
-    start, used = time.monotonic(), time.process_time()
-    while not runtime().pool.borrowed_time:
-        if (seconds := time.monotonic() - start) > 3:
-            assert time.process_time() - used < 1.7 * seconds, "two cores were free"
-            return  # On a busy machine it is right not to borrow.
+    borrowed.clear()
+    while not borrowed.is_set():
         dot(x, x)
         y.fill(0)
         assert run(x, y, 1.0, 0.0) and (y == x[::-1]).all()
@@ -127,7 +133,12 @@ assert child == 0 or os.waitpid(child, 0)[1] == 0
 
 @needs_openblas
 def test_forks_and_the_exit_wait_for_borrowed_threads():
-    run_python(f"""{LARGE_PROGRAM}
+    """Beside two callers, OpenBLAS's thread seldom has a core, so NumPy's is taken to spin."""
+    run_python(f"""
+from sparsepath.kernels.cpu import openblas
+openblas.BLAS_USERS = openblas.BLAS_USERS[:1]
+openblas.Library.is_spinning = openblas.Library.has
+{LARGE_PROGRAM}
 def multiply():
     while True:
         run(x, np.empty(ROWS), 1.0, 0.0)
