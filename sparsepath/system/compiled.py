@@ -9,12 +9,13 @@ from types import ModuleType
 from typing import Any
 
 from sparsepath.system.forks import delay_forks
+from sparsepath.system.interrupts import interrupts_held
 
 
 @functools.cache
 def load_numba() -> ModuleType:
     """The module that uses Numba. Raises ImportError if NUMBA_DISABLE_JIT is set."""
-    with delay_forks:
+    with delay_forks, interrupts_held():
         from sparsepath.system import dispatchers
     return dispatchers
 

@@ -12,6 +12,8 @@ from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.serialize import dumps
 
+from sparsepath.system.interrupts import interrupts_held
+
 if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
     raise ImportError("sparsepath needs Numba's compiler, so NUMBA_DISABLE_JIT must not be set")
 
@@ -58,8 +60,10 @@ class _OptionalCache(FunctionCache):
 
 @global_compiler_lock
 @functools.cache
+@interrupts_held()
 def dispatcher(function: Callable[..., Any]) -> Any:
     jitted: Any = numba.njit(nogil=True)(function)
+    jitted.compile = interrupts_held()(jitted.compile)  # llvmlite is not safe to interrupt.
     with contextlib.suppress(RuntimeError, OSError):  # No folder can be written to.
         jitted._cache = _OptionalCache(function)
     return jitted

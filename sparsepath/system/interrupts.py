@@ -43,7 +43,7 @@ def remembering_interrupts() -> Iterator[None]:
 
 @contextlib.contextmanager
 def interrupts_held() -> Iterator[None]:
-    """Ctrl-C takes effect afterwards. A library that it left half imported would stay broken."""
+    """Ctrl-C takes effect afterwards. A library that it struck halfway could stay broken."""
     handler, arrived = signal.getsignal(signal.SIGINT), []
     if threading.current_thread() is not threading.main_thread() or not callable(handler):
         yield

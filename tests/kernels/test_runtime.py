@@ -120,6 +120,32 @@ assert (results[0] == A @ X).all()
 """)
 
 
+def test_ctrl_c_at_each_call_of_a_compilation_arrives_and_frees_nothing_twice():
+    run_python("""
+import ctypes, gc, itertools, signal, sys
+from sparsepath.kernels.cpu import host, jit
+device = host.host_device()
+def compile():
+    source = "define i64 @seven() { ret i64 7 }"
+    return jit.MachineCode(source, device.triple, device.architecture, device.features)
+compile()
+gc.freeze()
+for moment in itertools.count():
+    calls = itertools.count()
+    try:
+        sys.setprofile(lambda *_: next(calls) == moment and signal.raise_signal(signal.SIGINT))
+        code = compile()
+        sys.setprofile(None)
+    except KeyboardInterrupt:
+        code = None
+        gc.collect()
+    else:
+        break
+assert moment > 100 and next(calls) == moment
+assert ctypes.CFUNCTYPE(ctypes.c_int64)(code.address("seven"))() == 7
+""")
+
+
 @needs_openblas
 @pytest.mark.parametrize("dot", ["np.dot", "scipy.linalg.blas.ddot"])
 def test_spinning_blas_threads_are_borrowed_also_after_a_fork(dot):

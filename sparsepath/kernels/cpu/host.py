@@ -7,6 +7,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 from sparsepath.system.device import Device
+from sparsepath.system.interrupts import interrupts_held
 from sparsepath.system.threads import default_threads
 
 
@@ -20,6 +21,7 @@ def vector_bytes(features: frozenset[str]) -> int:
 
 
 @functools.cache
+@interrupts_held()
 def _host() -> Device:
     features = frozenset(name for name, has in llvm.get_host_cpu_features().items() if has)
     caches = _cache_sizes()

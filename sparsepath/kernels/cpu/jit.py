@@ -1,4 +1,7 @@
-"""Compiling IR text to machine code, which is freed with the last object that uses it."""
+"""Compiling IR text to machine code, which is freed with the last object that uses it.
+
+Ctrl-C is held inside llvmlite, which frees an object twice if it strikes during a hand-over.
+"""
 
 import functools
 import weakref
@@ -7,6 +10,7 @@ import llvmlite.binding as llvm
 
 import sparsepath.system.forks  # noqa: F401  A fork must wait for other threads to leave LLVM.
 from sparsepath.system.device import Device
+from sparsepath.system.interrupts import interrupts_held
 
 
 @functools.cache
@@ -40,12 +44,14 @@ def _parse(source: str, triple: str, context: llvm.ContextRef) -> llvm.ModuleRef
     return module
 
 
+@interrupts_held()
 def _free(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
     engine.close()
     context.close()
 
 
 class MachineCode:
+    @interrupts_held()
     def __init__(
         self, source: str, triple: str, cpu: str, features: frozenset[str], level: int = 2
     ) -> None:
@@ -72,6 +78,7 @@ def compile_source(source: str, device: Device) -> MachineCode:
     return _recent(source, device.triple, device.architecture, device.features)
 
 
+@interrupts_held()
 def assembly(source: str, device: Device) -> str:
     """Position-independent, so that any program can link it."""
     target = device.triple, device.architecture, device.features
