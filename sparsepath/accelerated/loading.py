@@ -1,7 +1,6 @@
 """What a process pays only once for a kind of kernel: imports, and the first compilation."""
 
 import contextlib
-import functools
 import importlib
 import sys
 import threading
@@ -12,22 +11,25 @@ import numpy as np
 
 from sparsepath.accelerated.ledger import PROCESS
 from sparsepath.accelerated.steps import CSR, PLAN, SCIPY, SEARCH, Kind
+from sparsepath.system import code_cache
 from sparsepath.system.forks import delay_forks
 from sparsepath.system.interrupts import interrupts_held, remembering_interrupts
 
 IMPORTS: dict[int, dict[str, float]] = {
     SCIPY: {},
-    CSR: {"llvmlite.binding": 0.02, "sparsepath.kernels.cpu.csr": 0.008},
+    CSR: {"llvmlite.binding": 0.018, "sparsepath.kernels.cpu.csr": 0.007},
     PLAN: {"sparsepath.accelerated.planned": 0.05, "sparsepath.system.dispatchers": 0.15},
     SEARCH: {"sparsepath.tuner.search": 0.4},
 }
 """The modules that each step needs, with the seconds that they take to import."""
-STARTING = {SCIPY: 0.0, CSR: 0.013, PLAN: 0.15, SEARCH: 0.0}
-"""The seconds to compile the pool's runtime, and for Numba to load its stored code."""
-KERNEL_SECONDS = 0.01
-"""To generate and compile one kernel."""
-COLD_SECONDS = 4.0
-"""What Numba compiles for the first plan after installing."""
+STARTING = {SCIPY: 0.0, CSR: 0.005, PLAN: 0.15, SEARCH: 0.0}
+"""The seconds to load the pool's runtime, and for Numba to load its stored code."""
+KERNEL_SECONDS = 0.003
+"""To generate one kernel and load its stored code."""
+COLD = {CSR: (code_cache.KERNELS, 0.02), PLAN: (code_cache.NUMBA_LOOPS, 4.0)}
+"""The stored code that a step loads, and the seconds to compile it after installing."""
+COLD_SHARE = 0.25
+"""That code serves all later jobs too, so a job need earn only this share of what it pays."""
 FUNCTION_SECONDS = 1.0
 """The most that Numba takes for one function."""
 
@@ -52,12 +54,12 @@ def is_due(need: Need, cost: float, forgone: float, foreseen: float) -> bool:
         return _may_spend(need, cost)
     PROCESS.forgone[need.level] += forgone
 
-    def is_earned(seconds: float) -> bool:
+    def is_earned(cold: float) -> bool:
         earned = PROCESS.forgone[need.level] + foreseen
-        return earned >= seconds and _may_spend(need, seconds + cost)
+        return earned >= seconds + COLD_SHARE * cold and _may_spend(need, seconds + cold + cost)
 
     seconds = _seconds_to_prepare(need)
-    return is_earned(seconds) and is_earned(seconds + _cold_seconds(need.level))
+    return is_earned(0.0) and is_earned(_cold_seconds(need.level))
 
 
 def pay_for(need: Need, cost: float, climb: Callable[[], Any]) -> bool:
@@ -105,13 +107,11 @@ def _seconds_to_prepare(need: Need) -> float:
     return sum(_missing(need.level).values()) + starting + kernels * KERNEL_SECONDS
 
 
-@functools.cache
 def _cold_seconds(level: int) -> float:
-    if level != PLAN:
+    if level not in COLD or (level == CSR and CSR in PROCESS.prepared):
         return 0.0
-    from sparsepath.system.compiled import cache_is_warm
-
-    return 0.0 if cache_is_warm() else COLD_SECONDS
+    files, seconds = COLD[level]
+    return 0.0 if code_cache.is_warm(*files) else seconds
 
 
 def _numba_guarded() -> contextlib.AbstractContextManager[Any]:

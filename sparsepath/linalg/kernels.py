@@ -103,7 +103,8 @@ def _program(signature: Signature, rows: Rows, groups: int) -> tuple[StepKernel,
     size = padded_bytes(rows.length, dtype)
     chunk = -(-size // (MOST_CHUNKS * CHUNK_BYTES)) * CHUNK_BYTES
     chunks = -(-size // chunk)
-    routine = Routine(kernel.source, [np.array([chunk // real_bytes, size // real_bytes, chunks])])
+    sizes = np.array([chunk // real_bytes, size // real_bytes, chunks])
+    routine = Routine(kernel.source, [sizes], is_general=True)
     phases = [
         _phase(routine, rows, chunks, chunk // dtype.itemsize, chunk * CYCLES_PER_BYTE * groups)
     ]

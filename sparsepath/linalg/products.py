@@ -15,9 +15,9 @@ from sparsepath.system.memory import Array
 
 CLIMBING, KERNELS = "sparsepath.accelerated.matrix", "sparsepath.linalg.kernels"
 """The modules that a short solve does without."""
-CLIMBING_SECONDS = 0.07
+CLIMBING_SECONDS = 0.04
 """Their import waits until this much is affordable. Less would buy only part of a kernel."""
-COMPILER_SECONDS = 0.15
+COMPILER_SECONDS = 0.1
 """With this much, steps are compiled even where the solves are too short for a CSR kernel."""
 STEP_SECONDS = 0.006
 """To generate and compile one step."""

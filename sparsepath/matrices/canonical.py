@@ -7,6 +7,7 @@ import scipy.sparse as sp
 from numpy.typing import DTypeLike, NDArray
 
 from sparsepath.matrices.limits import check_size
+from sparsepath.system.memory import on_small_pages
 from sparsepath.system.threads import copy_into, default_threads, in_slices
 
 DTYPES = ("float32", "float64", "complex64", "complex128")
@@ -103,7 +104,7 @@ def unchecked(cls: Any, arrays: tuple[NDArray[Any], ...], shape: tuple[int, ...]
 def copied(
     array: NDArray[Any], threads: int | None, dtype: DTypeLike | None = None
 ) -> NDArray[Any]:
-    copy = np.empty(array.shape, array.dtype if dtype is None else dtype)
+    copy = on_small_pages(np.empty(array.shape, array.dtype if dtype is None else dtype))
     copy_into(copy, array, threads or default_threads())
     return copy
 

@@ -1,5 +1,6 @@
 """How much memory is free, and arrays that lie well in it."""
 
+import ctypes
 import mmap
 from typing import Any
 
@@ -27,6 +28,21 @@ def allocate(count: int, dtype: DTypeLike) -> Array:
     memory = np.empty(size + spare, np.uint8)
     skipped = -memory.ctypes.data % alignment
     return memory[skipped : skipped + size].view(dtype)
+
+
+def on_small_pages(array: Array) -> Array:
+    """Take back NumPy's request for huge pages, for an array that has not been written yet.
+
+    A virtual machine returns free huge pages to its host, and fetching them again takes five times
+    as long as filling small ones. That is too much where nobody knows if the array will be reused.
+    """
+    if array.nbytes >= 2 * HUGE_PAGE and hasattr(mmap, "MADV_NOHUGEPAGE"):
+        skipped = -array.ctypes.data % mmap.PAGESIZE
+        start, size = array.ctypes.data + skipped, array.nbytes - skipped
+        ctypes.CDLL(None).madvise(
+            ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_NOHUGEPAGE
+        )
+    return array
 
 
 def check_memory(needed: int, what: str) -> None:

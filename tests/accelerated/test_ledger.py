@@ -83,9 +83,9 @@ def test_a_job_that_stops_at_any_moment_has_lost_little(job, exponent, beside, c
 
 def test_a_short_job_loads_nothing_and_a_long_one_reaches_a_plan(job):
     A = job.start()
-    job.run(A, 300)
+    job.run(A, 150)
     assert PROCESS.spent == 0 and set(job.ran) == {SCIPY}
-    job.run(A, 700)
+    job.run(A, 850)
     assert job.seconds() < 0.8 and not job.built[PLAN]
     job.run(A, 19_000)
     assert job.seconds() < 20 / 3 and job.ran[PLAN] > 15_000
@@ -94,9 +94,9 @@ def test_a_short_job_loads_nothing_and_a_long_one_reaches_a_plan(job):
 def test_the_first_compilation_after_installing_puts_the_plan_off(job):
     job.cold = 4.0
     A = job.start()
-    job.run(A, 20_000)
+    job.run(A, 7_000)
     assert not job.built[PLAN]
-    job.run(A, 20_000)
+    job.run(A, 5_000)
     assert job.built[PLAN] == 1
 
 

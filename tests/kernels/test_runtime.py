@@ -127,7 +127,7 @@ from sparsepath.kernels.cpu import host, jit
 device = host.host_device()
 def compile():
     source = "define i64 @seven() { ret i64 7 }"
-    return jit.MachineCode(source, device.triple, device.architecture, device.features)
+    return jit.MachineCode(source, device)
 compile()
 gc.freeze()
 for moment in itertools.count():

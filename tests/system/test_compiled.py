@@ -107,3 +107,44 @@ def work():
 {start}
 """
     assert python(script) == "2 [1, 2, 3]"
+
+
+PRODUCT = """
+import numpy as np
+from sparsepath.kernels.cpu import csr, host
+from sparsepath.matrices import gallery
+from sparsepath.system import code_cache
+saved, save = [], code_cache.StoredCode.save
+code_cache.StoredCode.save = lambda file, code: saved.append(save(file, code))
+forecast = code_cache.is_warm(*code_cache.KERNELS)
+A, x, y = gallery.stencil(9, 5), np.arange(81.0), np.empty(81)
+csr.CsrProduct(A, host.host_device()).run(x, y, 1.0, 0.0)
+print((y == A @ x).all(), forecast, len(saved))
+"""
+
+
+def test_the_runtime_and_plain_csr_are_compiled_once_and_again_if_damaged(python, tmp_path):
+    def run():
+        return python(PRODUCT, NUMBA_CACHE_DIR=str(tmp_path / "code"))
+
+    assert [run(), run()] == ["True False 2", "True True 0"]
+    first, second = tmp_path.glob("code/*/*.code")
+    sound = first.read_bytes()
+    first.write_bytes(sound[:200] + bytes(300) + sound[500:])
+    second.write_bytes(sound)
+    assert [run(), run()] == ["True True 2", "True True 0"]
+
+
+def test_kernels_need_no_folder(python, tmp_path):
+    (blocked := tmp_path / "file").touch()
+    assert python(PRODUCT, NUMBA_CACHE_DIR=str(blocked)) == "True False 2"
+
+
+def test_the_forecast_looks_where_numba_stores_its_loops(python, tmp_path):
+    forecast = "from sparsepath.system.code_cache import *; print(is_warm(*NUMBA_LOOPS))"
+    build = f"import sparsepath; sparsepath.tune({str(EXAMPLE)!r}, budget=0);"
+    runs = [forecast, build + forecast]
+    assert [python(code, NUMBA_CACHE_DIR=str(tmp_path / "code")) for code in runs] == [
+        "False",
+        "True",
+    ]

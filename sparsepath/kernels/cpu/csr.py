@@ -102,7 +102,8 @@ class CsrProduct:
     def _packer(self, count: int) -> BlockRun:
         if (count, None) not in self._block_runs:
             lanes, rows = Cover.of(count, self._types, self.device).lanes, self.matrix.shape[1]
-            routine = Routine(csr_source.packing_source(self.dtype, self.device, lanes), [])
+            source = csr_source.packing_source(self.dtype, self.device, lanes)
+            routine = Routine(source, [], is_general=True)
             edges = (self._fractions(rows * count) * rows).astype(np.int64)
             phase = Phase.over_rows(routine, edges, np.diff(edges) * count, self.device.threads)
             self._block_runs[count, None] = self._on_blocks(phase)
@@ -126,7 +127,7 @@ class CsrProduct:
         by_nonzeros = np.searchsorted(indptr, (fractions[1:-1] * indptr[-1]).astype(indptr.dtype))
         edges = np.array(sorted({*(fractions * rows).astype(int).tolist(), *by_nonzeros.tolist()}))
         costs = weight * np.diff(indptr[edges] + ROW_COST * edges)
-        routine = Routine(source, [indptr, self.matrix.indices, self.matrix.data])
+        routine = Routine(source, [indptr, self.matrix.indices, self.matrix.data], is_general=True)
         return Phase.over_rows(routine, edges, costs, self.device.threads)
 
     def _fractions(self, cost: float) -> Array:

@@ -5,10 +5,13 @@ Ctrl-C is held inside llvmlite, which frees an object twice if it strikes during
 
 import functools
 import weakref
+from dataclasses import replace
 
+import llvmlite
 import llvmlite.binding as llvm
 
 import sparsepath.system.forks  # noqa: F401  A fork must wait for other threads to leave LLVM.
+from sparsepath.system.code_cache import StoredCode
 from sparsepath.system.device import Device
 from sparsepath.system.interrupts import interrupts_held
 
@@ -23,17 +26,15 @@ def _initialise(native: bool) -> None:
         llvm.initialize_all_asmprinters()
 
 
-def _target_machine(
-    triple: str, cpu: str, features: frozenset[str], level: int = 2, **settings: str
-) -> llvm.TargetMachine:
-    native = triple == llvm.get_process_triple()
+def _target_machine(device: Device, level: int = 2, **settings: str) -> llvm.TargetMachine:
+    native, features = device.triple == llvm.get_process_triple(), device.features
     _initialise(native)
     # What a CPU's name implies may be switched off on this machine, as some hypervisors do.
     known = {*features, *(llvm.get_host_cpu_features() if native else ())}
     flags = ",".join(("+" if name in features else "-") + name for name in sorted(known))
-    target = llvm.Target.from_triple(triple)
+    target = llvm.Target.from_triple(device.triple)
     return target.create_target_machine(
-        cpu=cpu, features=flags, opt=level, **(settings or {"jit": native})
+        cpu=device.architecture, features=flags, opt=level, **(settings or {"jit": native})
     )
 
 
@@ -52,13 +53,15 @@ def _free(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
 
 class MachineCode:
     @interrupts_held()
-    def __init__(
-        self, source: str, triple: str, cpu: str, features: frozenset[str], level: int = 2
-    ) -> None:
-        """`level` is the effort of code generation, from 0 to 3."""
-        machine = _target_machine(triple, cpu, features, level)
+    def __init__(self, source: str, device: Device, stored: bool = False, level: int = 2) -> None:
+        """`stored` keeps it on disk for other processes. `level` is the effort, from 0 to 3."""
+        machine = _target_machine(device, level)
         context = llvm.create_context()  # A context never frees its constants.
-        self._engine = llvm.create_mcjit_compiler(_parse(source, triple, context), machine)
+        self._engine = llvm.create_mcjit_compiler(_parse(source, device.triple, context), machine)
+        if stored:
+            target = device.triple, device.architecture, sorted(device.features)
+            file = StoredCode(source, target, level, llvmlite.__version__, llvm.llvm_version_info)
+            self._engine.set_object_cache(lambda _, code: file.save(code), lambda _: file.load())
         # The garbage collector could otherwise free the context before the engine.
         weakref.finalize(self, _free, self._engine, context).atexit = False
         self._engine.finalize_object()
@@ -73,14 +76,13 @@ class MachineCode:
 _recent = functools.lru_cache(maxsize=64)(MachineCode)
 
 
-def compile_source(source: str, device: Device) -> MachineCode:
+def compile_source(source: str, device: Device, stored: bool = False) -> MachineCode:
     """Candidates often differ in their arrays alone, so recent code is kept."""
-    return _recent(source, device.triple, device.architecture, device.features)
+    return _recent(source, replace(device, threads=1, host_threads=1), stored)
 
 
 @interrupts_held()
 def assembly(source: str, device: Device) -> str:
     """Position-independent, so that any program can link it."""
-    target = device.triple, device.architecture, device.features
-    machine = _target_machine(*target, reloc="pic", codemodel="small")
+    machine = _target_machine(device, reloc="pic", codemodel="small")
     return str(machine.emit_assembly(_parse(source, device.triple, llvm.create_context())))

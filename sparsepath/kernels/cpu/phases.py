@@ -42,6 +42,8 @@ class Routine:
     source: str
     arrays: Sequence[Array]
     workspace_bytes: int = 0
+    is_general: bool = False
+    """Its source serves any matrix, so its machine code is worth keeping on disk."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +130,9 @@ class Program:
         def describe(phase: Phase) -> structures.Phase:
             functions = np.zeros(len(phase.routines), _TILE)
             for at, routine in enumerate(phase.routines):
-                owned.append(code := compile_source(routine.source, self.device))
+                owned.append(
+                    code := compile_source(routine.source, self.device, routine.is_general)
+                )
                 functions["function"][at] = code.address(SYMBOL)
                 functions["arrays"][at] = address(np.array([*map(address, routine.arrays)], int))
             tiles = functions[phase.tiles[:, 0]]

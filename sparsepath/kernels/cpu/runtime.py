@@ -97,7 +97,7 @@ class Runtime:
         source = runtime_source(host.triple)
         for name in set(re.findall(r"@(Py\w+)", source)):
             llvm.add_symbol(name, ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, name)))
-        self._code = MachineCode(source, host.triple, host.architecture, host.features, level=0)
+        self._code = MachineCode(source, host, stored=True, level=0)
         self._serve, self._roll_call = map(self._code.address, ("serve", "roll_call"))
         self._method = _MethodDef(b"product", self._code.address("product"), METH_FASTCALL, None)
         self._new_function = _python(
