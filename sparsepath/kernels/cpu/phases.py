@@ -62,6 +62,8 @@ class Phase:
     """The phase reads the scratch memory from this byte on, in place of x."""
     y_offset: int | None = None
     """Likewise for y. Such a phase is given alpha = 1 and beta = 0."""
+    has_even_shares: bool = True
+    """Otherwise their costs are guesses, so threads take over tiles even in a short phase."""
 
     @property
     def threads(self) -> int:
@@ -142,7 +144,7 @@ class Program:
                 tile_count=len(tiles),
                 shares=address(phase.shares.astype(np.int64)),
                 threads=phase.threads,
-                is_short=phase.cost / phase.threads < SHORT_PHASE_COST,
+                is_short=phase.has_even_shares and phase.cost / phase.threads < SHORT_PHASE_COST,
                 x_offset=-1 if phase.x_offset is None else phase.x_offset,
                 y_offset=-1 if phase.y_offset is None else phase.y_offset,
             )

@@ -1,5 +1,7 @@
 """From a layout to a program: generate the kernels, and share their blocks out as tiles."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from sparsepath.kernels.backend import Run, panels
@@ -14,6 +16,8 @@ SUM_REGISTERS = 16
 """A panel is as wide as keeps a warp's sums in about this many registers."""
 PANEL_REALS = 8, 64
 """Narrower panels would use a part of each cache line of x, and wider ones gain nothing."""
+MOST_EVEN_PARTS = 2
+"""With more kinds of part, a share can take twice as long as another of the same cost."""
 
 
 def layout_program(layout: Layout, variant: Variant) -> Program:
@@ -60,6 +64,6 @@ def _band_phase(layout: Layout, variant: Variant, panel: range) -> Phase:
     table = np.hstack(found).astype(np.int64)
     table = table[:, np.argsort(table[3], kind="stable")]
     routines = [band_kernel(layout, band, variant, panel).routine() for band in layout.bands]
-    return Phase.balanced(
-        routines, table[:3].T, table[4] * -(-len(panel) // 2), threads, positions=table[3]
-    )
+    costs = table[4] * -(-len(panel) // 2)
+    phase = Phase.balanced(routines, table[:3].T, costs, threads, positions=table[3])
+    return replace(phase, has_even_shares=len([*layout.parts()]) <= MOST_EVEN_PARTS)
