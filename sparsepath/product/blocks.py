@@ -15,6 +15,8 @@ MOST_SEPARATE_COLUMNS = 3
 """Up to here, a block in Fortran order is multiplied faster a column at a time than packed."""
 SMALL_LAYOUT = 1 / 4
 """A layout under this share of the CSR arrays is so cheap to read again that it always is."""
+NONZEROS_PER_CALL = 500
+"""A smaller matrix for each column of the block is not worth a call for each."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,8 @@ def block_run(
         return BlockRun(_on_layout(product, backend, variant))
     csr_bytes = matrix.data.nbytes + matrix.indices.nbytes
     is_small = product.resident.layout.nbytes < SMALL_LAYOUT * csr_bytes
-    if in_column_order and (count <= MOST_SEPARATE_COLUMNS or is_small):
+    is_worth_calls = matrix.nnz >= NONZEROS_PER_CALL * count
+    if in_column_order and is_worth_calls and (count <= MOST_SEPARATE_COLUMNS or is_small):
         one = _on_layout(product, backend, Variant(variant.dtype, 1, variant.conjugate))
 
         def by_columns(x: Any, y: Any, alpha: complex, beta: complex) -> None:

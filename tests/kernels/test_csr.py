@@ -88,3 +88,12 @@ def test_threads_share_the_nonzeros_evenly_where_the_first_rows_are_long():
     (phase,) = program_of(CsrProduct(matrix, host_device(2)).run).phases
     middle_row = phase.tiles[phase.shares[1], 1]
     assert 0.5 < indptr[middle_row] / matrix.nnz < 0.75
+
+
+@pytest.mark.parametrize("count", [1, 3, 8, 40])
+def test_as_many_nonzeros_as_rows_need_not_be_one_in_each(count):
+    rng = np.random.default_rng(count)
+    matrix, x = sp.random_array((200, 50), density=1 / 50, rng=rng).tocsr(), rng.random((50, count))
+    assert matrix.nnz == 200 and np.diff(matrix.indptr).max() > 1
+    CsrProduct(matrix, host_device()).matmat(x, y := np.empty((200, count)))
+    np.testing.assert_allclose(y, matrix.toarray() @ x, rtol=1e-13)

@@ -45,7 +45,8 @@ class CsrProduct:
         is_large = (
             matrix.data.nbytes + matrix.indices.nbytes > CACHED_SHARE * device.last_cache_bytes
         )
-        self._types = Types(self.dtype, matrix.dtype, matrix.indices.dtype, conjugate, is_large)
+        dtypes = self.dtype, matrix.dtype, matrix.indices.dtype
+        self._types = Types(*dtypes, conjugate, is_large, matrix.nnz == matrix.shape[0])
         self._block_runs: dict[tuple[int, bool | None], BlockRun] = {}
 
     @functools.cached_property

@@ -31,6 +31,8 @@ class Types(NamedTuple):
     conjugate: bool
     prefetch: bool = False
     """The matrix comes from memory, faster than the hardware alone would fetch it."""
+    single_steps: bool = False
+    """Rows hold one entry each, so a step of several would be nearly all masked."""
 
 
 def parts_of(dtype: np.dtype) -> int:
@@ -127,7 +129,7 @@ class _RowSums:
         code, size = self.code, self.count * self.lanes * self.code.real.bits // 8
         first, stop = (code.integer(code.load(self.index, self.indptr, row + n)) for n in (0, 1))
         # Wide rows of X keep the processor busy without steps, whose masked loads are wasted.
-        step = 4 if self.count <= 2 and size <= 64 else 2 if self.count <= 2 else 1
+        step = 1 if self.count > 2 or self.types.single_steps else 4 if size <= 64 else 2
         sums = self._in_steps(first, stop, 1) if step == 1 else self._masked(first, stop, step)
         if self.parts == 1:
             return sums
