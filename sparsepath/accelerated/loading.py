@@ -11,7 +11,6 @@ import numpy as np
 
 from sparsepath.accelerated.ledger import PROCESS
 from sparsepath.accelerated.steps import CSR, PLAN, SCIPY, SEARCH, Kind
-from sparsepath.system import code_cache
 from sparsepath.system.forks import delay_forks
 from sparsepath.system.interrupts import interrupts_held, remembering_interrupts
 
@@ -26,8 +25,8 @@ STARTING = {SCIPY: 0.0, CSR: 0.005, PLAN: 0.15, SEARCH: 0.0}
 """The seconds to load the pool's runtime, and for Numba to load its stored code."""
 KERNEL_SECONDS = 0.003
 """To generate one kernel and load its stored code."""
-COLD = {CSR: (code_cache.KERNELS, 0.02), PLAN: (code_cache.NUMBA_LOOPS, 4.0)}
-"""The stored code that a step loads, and the seconds to compile it after installing."""
+COLD_SECONDS = {CSR: 0.02, PLAN: 4.0}
+"""To compile, the first time after installing, the code that a step otherwise loads."""
 COLD_SHARE = 0.25
 """That code serves all later jobs too, so a job need earn only this share of what it pays."""
 FUNCTION_SECONDS = 1.0
@@ -108,10 +107,11 @@ def _seconds_to_prepare(need: Need) -> float:
 
 
 def _cold_seconds(level: int) -> float:
-    if level not in COLD or (level == CSR and CSR in PROCESS.prepared):
+    if level not in COLD_SECONDS or (level == CSR and CSR in PROCESS.prepared):
         return 0.0
-    files, seconds = COLD[level]
-    return 0.0 if code_cache.is_warm(*files) else seconds
+    from sparsepath.system.code_cache import KERNELS, NUMBA_LOOPS, is_warm
+
+    return 0.0 if is_warm(*(KERNELS if level == CSR else NUMBA_LOOPS)) else COLD_SECONDS[level]
 
 
 def _numba_guarded() -> contextlib.AbstractContextManager[Any]:
