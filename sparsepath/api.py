@@ -19,10 +19,10 @@ from sparsepath.matrices.features import symmetry
 from sparsepath.matrices.readers.reading import matrix_name, read_matrix
 from sparsepath.matrices.tolerance import approximate
 from sparsepath.matrices.values import with_values
-from sparsepath.operator import Operator, is_cupy, operator_for, to_scipy
+from sparsepath.operator import Operator, operator_for, to_scipy
 from sparsepath.product import Pair, Product
 from sparsepath.strategies import Input
-from sparsepath.system.arguments import checked_threads
+from sparsepath.system.arguments import checked_threads, is_cupy
 from sparsepath.tuner.bench import build_candidate
 from sparsepath.tuner.log import Log, LogWriter, load_plan
 from sparsepath.tuner.options import Options, make_header

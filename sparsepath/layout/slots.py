@@ -10,9 +10,8 @@ from sparsepath.layout.parts import BandLayout, Layout, Part
 from sparsepath.matrices.values import are_twins, reals
 from sparsepath.strategies import MisfitError
 from sparsepath.strategies.base import blamed_on
-from sparsepath.strategies.encoding import Slots
 from sparsepath.system.compiled import compiled
-from sparsepath.system.memory import Array, allocate
+from sparsepath.system.memory import Array, allocate, lies_on_huge_pages
 from sparsepath.system.prefetch import AHEAD, prefetch
 from sparsepath.system.threads import in_slices
 
@@ -31,21 +30,40 @@ def _gather_slots(values: Array, sources: Array, slots: Array) -> None:
     _gather(bits, sources, values.itemsize // bits.itemsize, minus_zero, slots.view(bits.dtype))
 
 
-def slots_of(part: Part, values: Array, threads: int) -> Slots:
-    def each_chunk(work: Callable[[Array], Any]) -> list[Any]:
+class PartSlots:
+    """The `Slots` of one part."""
+
+    def __init__(self, part: Part, values: Array, threads: int) -> None:
+        self._part, self._values, self._threads = part, values, threads
+        self.dtype, self.count = values.dtype, len(part.sources)
+
+    def _visit(self, starts: range, work: Callable[[int, Array], Any]) -> list[Any]:
         def share(chunks: slice) -> list[Any]:
-            buffer, results = np.empty(min(CHUNK, len(part.sources)), values.dtype), []
+            buffer, results = np.empty(min(CHUNK, self.count), self.dtype), []
             for start in starts[chunks]:
-                sources = part.sources[start : start + CHUNK]
-                _gather_slots(values, sources, buffer[: len(sources)])
-                results.append(work(buffer[: len(sources)].reshape(-1, part.lanes)))
+                sources = self._part.sources[start : start + CHUNK]
+                _gather_slots(self._values, sources, buffer[: len(sources)])
+                results.append(work(start, buffer[: len(sources)].reshape(-1, self._part.lanes)))
             return results
 
-        shares = in_slices(share, len(starts), threads, len(part.sources))
+        shares = in_slices(share, len(starts), self._threads, len(starts) * CHUNK)
         return [result for results in shares for result in results]
 
-    starts = range(0, len(part.sources), CHUNK)
-    return Slots(values.dtype, len(part.sources), each_chunk)
+    def each_chunk(self, work: Callable[[Array], Any]) -> list[Any]:
+        return self._visit(range(0, self.count, CHUNK), lambda _, chunk: work(chunk))
+
+    def converted(self, convert: Callable[[Array], Array], spare: int = 0) -> Array:
+        (first,) = self._visit(range(1), lambda _, chunk: convert(chunk))
+        items = len(first) * self.count // min(CHUNK, self.count)
+        whole = allocate(items + spare, first.dtype)
+        whole[: len(first)], whole[items:] = first, 0
+
+        def store(start: int, chunk: Array) -> None:
+            piece, at = convert(chunk), start // CHUNK * len(first)
+            whole[at : at + len(piece)] = piece
+
+        self._visit(range(CHUNK, self.count, CHUNK), store)
+        return whole
 
 
 @compiled
@@ -73,7 +91,7 @@ def _encode(part: Part, values: Array, threads: int) -> dict[str, Array] | None:
     if part.encoding is None:
         return None
     with blamed_on(part.encoding):
-        return part.encoding.encode(slots_of(part, values, threads))
+        return part.encoding.encode(PartSlots(part, values, threads))
 
 
 def add_encoded_values(part: Part, values: Array, threads: int) -> Part:
@@ -81,7 +99,10 @@ def add_encoded_values(part: Part, values: Array, threads: int) -> Part:
     if arrays is None:
         return part
     for name, array in arrays.items():
-        part.fields.add_array(name, array)
+        if lies_on_huge_pages(array):
+            part.fields.arrays[name] = array
+        else:
+            part.fields.add_array(name, array)
     return replace(part, value_arrays=tuple(arrays))
 
 

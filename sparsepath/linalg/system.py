@@ -14,7 +14,7 @@ from sparsepath.linalg.forecast import Forecast
 from sparsepath.linalg.products import ClimbingProduct, FixedProduct
 from sparsepath.linalg.steps import Identity, Step
 from sparsepath.linalg.vectors import Vectors
-from sparsepath.system.arguments import is_operator
+from sparsepath.system.arguments import is_cupy, is_operator
 from sparsepath.system.memory import Array
 
 Solution = tuple[Array, int]
@@ -34,7 +34,7 @@ def solver(solve: Callable[Parameters, Solution]) -> Callable[Parameters, Soluti
                 return solve(*arguments, **options)
             finally:
                 PROCESS.foreseen = 0.0
-        on_cuda = is_operator(A) or type(A).__module__.startswith("cupy")
+        on_cuda = is_operator(A) or is_cupy(A)
         library = importlib.import_module(("cupyx." if on_cuda else "") + "scipy.sparse.linalg")
         return getattr(library, solve.__name__)(*arguments, **options)
 

@@ -3,11 +3,11 @@
 import copyreg
 from typing import Any
 
-from sparsepath.operator.base import Operator, is_cupy, to_scipy
+from sparsepath.operator.base import Operator, to_scipy
 from sparsepath.product.pair import Pair, View
 from sparsepath.product.stored import pair_from_state, state_of
 
-__all__ = ["Operator", "is_cupy", "operator_for", "restore", "to_scipy"]
+__all__ = ["Operator", "operator_for", "restore", "to_scipy"]
 
 
 def operator_for(pair: Pair, view: int = View.PLAIN) -> Operator:

@@ -10,6 +10,7 @@ from scipy.sparse.linalg import LinearOperator
 from sparsepath.graph import Plan
 from sparsepath.matrices.updates import as_matrix
 from sparsepath.product.pair import Pair, View
+from sparsepath.system.arguments import is_cupy
 from sparsepath.tuner.records import Result
 
 
@@ -202,10 +203,6 @@ def _resized(shape: tuple[int, ...], axis: int, size: int) -> tuple[int, ...]:
 
 def _combine(out: Any, product: Any, alpha: complex, beta: complex) -> None:
     out[...] = alpha * product + beta * out if beta else alpha * product
-
-
-def is_cupy(value: Any) -> bool:
-    return type(value).__module__.startswith("cupy")
 
 
 def to_scipy(matrix: Any) -> Any:

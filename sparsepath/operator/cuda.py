@@ -10,7 +10,8 @@ import numpy as np
 from cupyx.scipy.sparse.linalg import LinearOperator as CupyOperator
 from scipy.sparse.linalg import LinearOperator as ScipyOperator
 
-from sparsepath.operator.base import Operator, is_cupy
+from sparsepath.operator.base import Operator
+from sparsepath.system.arguments import is_cupy
 
 DLPACK_CUDA = (2, 13)
 """DLPack's device types for a GPU's own memory and for managed memory."""

@@ -20,12 +20,20 @@ Lanes = Any
 """Whatever a back end uses for one number in each lane of a warp."""
 
 
-@dataclass(frozen=True)
-class Slots:
+class Slots(Protocol):
+    """The functions that it is given may be called from several threads."""
+
     dtype: np.dtype
     count: int
-    each_chunk: Callable[[Callable[[Array], Any]], list[Any]]
-    """The results of a function on each chunk, in order. It may be called from several threads."""
+
+    def each_chunk(self, work: Callable[[Array], Any]) -> list[Any]:
+        """The results of a function on each chunk, in order."""
+
+    def converted(self, convert: Callable[[Array], Array], spare: int = 0) -> Array:
+        """Such results in one array, followed by `spare` zeros, without a second copy in memory.
+
+        Each must be flat, with a length in proportion to its chunk's.
+        """
 
 
 class ValueOps(Protocol):

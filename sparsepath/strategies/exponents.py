@@ -39,12 +39,9 @@ class ShortExponents(ValueEncoding):
         if (highest - lowest >= BINADES).any():
             raise self.misfit(f"its values of one sign span more than {BINADES} powers of two")
         shifts = (np.minimum(lowest, highest) - 1).astype(np.uint64) << np.uint64(MANTISSA_BITS)
-        packed = slots.each_chunk(lambda chunk: _pack(reals(chunk.ravel()).view(np.uint64), shifts))
-        spare = np.zeros(SPARE_BYTES + -sum(map(len, packed)) % 8, np.uint8)
-        return {
-            "values": np.concatenate([*packed, spare]).view(np.int64),
-            "shifts": shifts.view(np.int64),
-        }
+        spare = SPARE_BYTES + -7 * slots.count * (slots.dtype.itemsize // 8) % 8
+        packed = slots.converted(lambda c: _pack(reals(c.ravel()).view(np.uint64), shifts), spare)
+        return {"values": packed.view(np.int64), "shifts": shifts.view(np.int64)}
 
     def decode(self, ops: ValueOps, line: Index, lanes: int) -> Lanes:
         return ops.seven_bytes("values", "shifts", line)

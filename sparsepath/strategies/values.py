@@ -103,7 +103,7 @@ class DictionaryValues(ValueEncoding):
                 codes = pairs | pairs >> 12
             return codes.astype(np.uint16 if self.bits == 16 else np.uint8, copy=False)
 
-        codes = np.concatenate(slots.each_chunk(coded))
+        codes = slots.converted(coded)
         return {"table": reals(dictionary.table[: max(32, slots.count + 1)]), "values": codes}
 
     def decode(self, ops: ValueOps, line: Index, lanes: int) -> Lanes:
@@ -139,7 +139,7 @@ class NarrowValues(ValueEncoding):
                 raise self.misfit(f"its values need more than {self.bits} bits")
             return values
 
-        return {"values": np.concatenate(slots.each_chunk(narrow))}
+        return {"values": slots.converted(narrow)}
 
     def decode(self, ops: ValueOps, line: Index, lanes: int) -> Lanes:
         return ops.line("values", line)

@@ -29,3 +29,7 @@ def is_operator(A: Any) -> bool:
     """No operator exists before its module is imported, and importing that is slow."""
     module = sys.modules.get("sparsepath.operator")
     return module is not None and isinstance(A, module.Operator)
+
+
+def is_cupy(value: Any) -> bool:
+    return type(value).__module__.startswith("cupy")

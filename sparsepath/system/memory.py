@@ -30,6 +30,11 @@ def allocate(count: int, dtype: DTypeLike) -> Array:
     return memory[skipped : skipped + size].view(dtype)
 
 
+def lies_on_huge_pages(array: Array) -> bool:
+    """Whether it is as a large array from `allocate` would be, so that a copy gains nothing."""
+    return array.ndim == 1 and array.flags.carray and array.ctypes.data % HUGE_PAGE == 0
+
+
 def on_small_pages(array: Array) -> Array:
     """Take back NumPy's request for huge pages, for an array that has not been written yet.
 

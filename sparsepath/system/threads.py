@@ -17,7 +17,8 @@ Item = TypeVar("Item")
 
 LEAST_WORK = 2**20
 """Numbers that a thread must get before starting it pays."""
-MOST_THREADS = 16
+MOST_SLICES = 16
+"""More threads than this only wait for memory."""
 MAX_THREADS = 1024
 
 CPU_FOLDER = Path("/sys/devices/system/cpu")
@@ -106,7 +107,7 @@ def in_slices(
 
     It must release the GIL, as NumPy's loops and `nogil` Numba functions do.
     """
-    shares = max(1, min(threads, MOST_THREADS, count, (size or count) // LEAST_WORK))
+    shares = max(1, min(threads, MOST_SLICES, count, (size or count) // LEAST_WORK))
     if shares == 1:
         return [work(slice(0, count))]
     slices = [slice(count * at // shares, count * (at + 1) // shares) for at in range(shares)]
