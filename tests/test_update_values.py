@@ -164,8 +164,8 @@ def test_a_child_forked_in_the_middle_of_an_update_finishes_it(monkeypatch):
 )
 def test_large_encoded_arrays_are_used_where_they_were_written(encoding):
     matrix, rng = gallery.stencil(400, 5), np.random.default_rng(0)
-    plan = sparsepath.Plan.of(s.Input(), s.Compress(), s.ThreadRow(), encoding)
-    op, x = sparsepath.build(matrix, plan), rng.integers(9, size=matrix.shape[1]).astype(float)
+    op = sparsepath.build(matrix, plan_with(encoding))
+    x = rng.integers(9, size=matrix.shape[1]).astype(float)
     np.testing.assert_array_equal(op @ x, matrix @ x)
     matrix.data = rng.integers(1, 100, matrix.nnz).astype(float)
     op.update_values(matrix)
