@@ -5,8 +5,9 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 
-SHARE = 0.09
-"""What may be lost of the time that SciPy would have taken. A ninth would make a job 0.9x."""
+SHARE = 0.08
+"""What may be lost of the time that SciPy would have taken. A ninth would make a job 0.9x, and
+the rest of that is left for what is not booked: the bookkeeping, and caches that a step cools."""
 GRACE = 0.018
 """The seconds that any process may lose besides, because nobody notices them."""
 LENT_SHARE = 0.5
