@@ -1,5 +1,6 @@
 """`accelerate`."""
 
+import math
 import os
 from typing import Any
 
@@ -10,8 +11,11 @@ from sparsepath.accelerated.ledger import PROCESS
 with PROCESS.paying():
     from sparsepath.accelerated.contents import Options
     from sparsepath.accelerated.matrix import adopted, side_of
-    from sparsepath.matrices.canonical import checked_copy
+    from sparsepath.matrices.canonical import checked_copy, copied
     from sparsepath.system.arguments import checked_threads, checked_tolerance, is_operator
+
+MOST_DIAGONAL_CELLS, LEAST_BLOCK_CELLS = 1.75, 16
+"""For each nonzero, and in a block. Near these, SciPy's DIA and BSR take as long as its CSR."""
 
 
 def accelerate(A: Any, *, threads: int | None = None, tolerance: float = 0.0) -> Any:
@@ -33,7 +37,19 @@ def accelerate(A: Any, *, threads: int | None = None, tolerance: float = 0.0) ->
 
         return adopted(read_matrix(A), options)
     with PROCESS.paying():
-        return adopted(checked_copy(A, options.threads), options)
+        copy = checked_copy(A, options.threads)
+        matrix = adopted(copy, options._replace(was_faster=_beats_csr(A, copy.nnz)))
+        contents = matrix._storage.contents
+        if contents.options.was_faster:
+            contents.original = A._with_data(copied(A.data, options.threads, copy.dtype))
+        return matrix
+
+
+def _beats_csr(A: Any, nnz: int) -> bool:
+    """Whether SciPy multiplies by A faster than by its CSR form, which has `nnz` entries."""
+    if A.format == "dia":
+        return A.data.size < MOST_DIAGONAL_CELLS * nnz
+    return A.format == "bsr" and math.prod(A.blocksize) >= LEAST_BLOCK_CELLS
 
 
 def _from_operator(operator: Any, options: Options) -> Any:

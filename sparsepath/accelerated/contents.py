@@ -26,6 +26,8 @@ Members = weakref.WeakValueDictionary[int, Any]
 class Options(NamedTuple):
     threads: int | None = None
     tolerance: float = 0.0
+    was_faster: bool = False
+    """The user's matrix had a format that SciPy multiplies faster than CSR."""
 
 
 class Snapshot:
@@ -63,6 +65,8 @@ class Contents:
         self.arrays, self.shape, self.options = arrays, shape, options
         self.visit = object()
         """Replaced each time that an array is handed out."""
+        self.original: Any = None
+        """A copy in the user's own, faster format. It goes once an array is handed out."""
         self.borrowers: Members = weakref.WeakValueDictionary()
         """Copies of the matrix that have not needed arrays of their own yet."""
         self.holders: Members = weakref.WeakValueDictionary()

@@ -49,14 +49,21 @@ class _HandedOut:
 
 
 def _deriving(name: str) -> Callable[..., Any]:
-    """One of SciPy's methods, with a large result accelerated too, and exact."""
+    """One of SciPy's methods, with a large result accelerated too."""
 
     def method(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        result = getattr(self._plain, name)(self, *arguments, **keywords)
-        if type(result) in _CLASSES and result.ndim == 2 and result.nnz >= LEAST_DERIVED_NONZEROS:
-            result = adopted(result, Options(self._storage.contents.options.threads))
-            result._is_derived = True
-        return result
+        return self._derived(getattr(self._plain, name)(self, *arguments, **keywords))
+
+    return method
+
+
+def _deriving_from_the_right(name: str) -> Callable[..., Any]:
+    """Likewise for `plain + self`. Python asks a subclass of the left operand's class first."""
+
+    def method(self: Any, other: Any) -> Any:
+        if isinstance(other, self._plain):
+            return self._derived(getattr(other, f"__{name}__")(self))
+        return getattr(self._plain, f"__r{name}__")(self, other)
 
     return method
 
@@ -93,6 +100,15 @@ class Accelerated:
     _with_data, _binopt, _matmul_sparse, __getitem__, tocsr, tocsc = map(
         _deriving, ("_with_data", "_binopt", "_matmul_sparse", "__getitem__", "tocsr", "tocsc")
     )
+    __radd__, __rsub__, __rmul__, __rmatmul__ = map(
+        _deriving_from_the_right, ("add", "sub", "mul", "matmul")
+    )
+
+    def _derived(self, result: Any) -> Any:
+        if type(result) in _CLASSES and result.ndim == 2 and result.nnz >= LEAST_DERIVED_NONZEROS:
+            result = adopted(result, self._storage.contents.options._replace(tolerance=0.0))
+            result._is_derived = True
+        return result
 
     @property
     def plan(self) -> "Plan | None":
@@ -197,7 +213,8 @@ class Accelerated:
         own = _other_attributes(self)
         if self._is_derived:
             return self._plain, (plain,), own
-        return _restored, (plain, *self._storage.contents.options), own
+        options = self._storage.contents.options
+        return _restored, (plain, options.threads, options.tolerance), own
 
 
 class AcceleratedArray(Accelerated, sp.csr_array):

@@ -41,7 +41,7 @@ MOST_CREDIT_KEPT = 4
 class Side:
     def __init__(self, contents: Contents, kind: Kind) -> None:
         self.contents, self.kind = contents, kind
-        self._steps: dict[int, Any] = {SCIPY: ScipyStep(contents.matrix, kind)}
+        self._steps: dict[int, Any] = {SCIPY: ScipyStep(contents, kind)}
         self._choice: tuple[object, Step] = contents.visit, self._steps[SCIPY]
         self._calls, self._seconds = 0, 0.0
         self._credit = 0.0
@@ -113,6 +113,10 @@ class Side:
     def _choose(self) -> Step:
         """The highest step that is not stale, and has not proved slower than one below."""
         visit, snapshot = self.contents.visit, self.contents.snapshot
+        if (old := self._steps[SCIPY]).original is not None and self.contents.original is None:
+            self._book()
+            self._steps[SCIPY] = new = ScipyStep(self.contents, self.kind)
+            new.seconds = old.seconds / new.users_share
         steps = self._steps.copy().values()
         usable = [step for step in steps if step.snapshot in (None, snapshot) and not step.lost]
         step = max(usable, key=lambda step: step.level)
@@ -139,9 +143,10 @@ class Side:
             return 0.0
         below = (other.seconds for other in self._steps.copy().values() if other.level < step.level)
         step.note(seconds / calls, min(below, default=math.inf))
-        scipy_seconds = calls * self._steps[SCIPY].seconds
-        is_known = step.level > SCIPY and scipy_seconds < math.inf
-        PROCESS.record(seconds, min(scipy_seconds - seconds, MOST_SAVED * seconds) * is_known)
+        lowest = self._steps[SCIPY]
+        saved = calls * lowest.users_share * lowest.seconds - seconds
+        is_known = (step.level > SCIPY or step.users_share < 1) and saved < math.inf
+        PROCESS.record(seconds, min(saved, MOST_SAVED * seconds) * is_known)
         forgone = GAINS[step.level + 1] * seconds
         self._credit += forgone
         return forgone

@@ -1,5 +1,6 @@
 """The steps of the climb that need no plan: SciPy's kernel, and plain CSR on the pool."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from sparsepath.accelerated.contents import Options, Snapshot, arrays_of
+from sparsepath.accelerated.contents import Contents, Options, Snapshot, arrays_of
 from sparsepath.matrices.canonical import DTYPES, unchecked
 from sparsepath.system.memory import Array
 
@@ -15,6 +16,8 @@ SCIPY, CSR, PLAN, SEARCH = range(4)
 
 TRIAL_WINDOWS = 50
 """A step is given up if none of its first windows beats the step below."""
+FASTER_FORMAT_SHARE = 0.5
+"""SciPy multiplies by full diagonals, or by large blocks, in this share of its time for CSR."""
 
 
 class Kind(NamedTuple):
@@ -42,6 +45,10 @@ class Step:
     """For one vector, or two that lie side by side."""
     snapshot: Snapshot | None = None
     """What the kernel was built from, unless it reads the matrix's own arrays."""
+    original: Any = None
+    """The copy in the user's own format, if that is what it multiplies by."""
+    users_share = 1.0
+    """Of the lowest step's time, what the product would take without `accelerate`."""
 
     def __init__(self, rows: int, dtype: np.dtype) -> None:
         self.seconds, self.lost = math.inf, False
@@ -67,11 +74,32 @@ class Step:
 class ScipyStep(Step):
     level = SCIPY
 
-    def __init__(self, matrix: sp.csr_array, kind: Kind) -> None:
+    def __init__(self, contents: Contents, kind: Kind) -> None:
+        matrix, is_vector = contents.matrix, kind.columns == 1
         if kind.transposed:
             matrix = unchecked(sp.csc_array, arrays_of(matrix), matrix.shape[::-1])
         super().__init__(matrix.shape[0], kind.dtype)
-        self.multiply = matrix._matmul_vector if kind.columns == 1 else matrix._matmul_multivector  # type: ignore[method-assign]
+        product = matrix._matmul_vector if is_vector else matrix._matmul_multivector
+        self.original = contents.original if is_vector else None
+        if self.original is not None:
+            product = _in_own_format(self.original, kind.transposed, product)
+        elif is_vector and contents.options.was_faster:
+            self.users_share = FASTER_FORMAT_SHARE
+        self.multiply = product  # type: ignore[method-assign]
+
+
+def _in_own_format(
+    original: Any, transposed: bool, with_csr: Callable[[Array], Array]
+) -> Callable[[Array], Array]:
+    matrix = functools.cache(lambda: original.T if transposed else original)
+    # CSR has dropped the zeros on a diagonal, which would make a NaN of an x that is not finite.
+    may_differ = original.format == "dia"
+
+    def multiply(x: Array) -> Array:
+        y = matrix()._matmul_vector(x)
+        return with_csr(x) if may_differ and math.isnan(y.view(y.real.dtype).min()) else y
+
+    return multiply
 
 
 class CsrStep(Step):

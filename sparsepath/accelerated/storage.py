@@ -39,6 +39,7 @@ class Storage:
             self._stop_borrowing(lender)
         contents = self.contents
         array = contents.arrays[number]  # It is held before the visit is noted, so none is missed.
+        contents.original = None
         contents.visit = object()
         for borrower in members(contents.borrowers):
             borrower._stop_borrowing(contents)

@@ -107,6 +107,13 @@ def test_a_copy_that_overdraws_the_ledger_is_repaid_by_plain_csr(job):
     assert job.ran[CSR] > 35 and PROCESS.balance > 0
 
 
+def test_a_matrix_that_has_left_a_faster_format_climbs_at_once(job):
+    A = job.start()
+    A._storage.side(False, A.dtype).step.users_share = steps.FASTER_FORMAT_SHARE
+    job.run(A, 150)
+    assert job.ran[SCIPY] < 80
+
+
 def test_idle_time_pays_for_nothing(job, clock):
     A = job.start()
     job.run(A, 20, beside=1e6)

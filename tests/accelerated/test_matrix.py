@@ -4,6 +4,7 @@ import copy
 import gc
 import pickle
 import weakref
+from operator import add, matmul, mul, sub
 
 import numpy as np
 import pytest
@@ -70,6 +71,16 @@ def test_small_results_have_scipys_class_and_large_ones_pickle_as_it():
     assert {type(B) for B in (2 * A, A + A, A[1:], A.copy(), A @ A.T)} == {sp.csr_array}
     large = 2 * sparsepath.accelerate(gallery.stencil(24))
     assert b"sparsepath" not in pickle.dumps(large)
+
+
+@pytest.mark.parametrize("cls", [sp.csr_array, sp.csr_matrix])
+def test_a_result_is_accelerated_when_a_plain_csr_matrix_stands_on_the_left(eager, cls):
+    plain, left = cls(random_matrix(9, 9, density=0.5)), cls(sp.diags_array(np.arange(9.0)))
+    A = sparsepath.accelerate(plain)
+    for operation in add, sub, mul, matmul:
+        result = operation(left, A)
+        assert type(result) is type(A)
+        np.testing.assert_array_equal(result.toarray(), operation(left, plain).toarray())
 
 
 def test_a_path(tmp_path):

@@ -67,6 +67,9 @@ DERIVED = [
     "2 * A",
     "A + A.T",
     "A @ A",
+    "type(A)(A).copy() - 2 * A",
+    "type(A)(A).copy() @ A",
+    "type(A)(A).copy() * A",
     "A[::-1]",
     "A.tocsc()",
     "A.T.tocsr()",
@@ -119,6 +122,36 @@ def test_any_moves_at_any_step(eager, cls, dtype, x_dtype, symmetric, products, 
                 assert_agree(*pair, product, X, times)
     for left, right in zip(ours["matrices"], theirs["matrices"], strict=True):
         np.testing.assert_array_equal(left.toarray(), right.toarray())
+
+
+def in_faster_format(layout):
+    """With stored zeros, which DIA loses on its way to CSR and BSR keeps."""
+    bands = np.arange(3.0 * N).reshape(3, N) % 7
+    diagonals = sp.dia_array((bands, [-1, 0, 2]), shape=(N, N))
+    return diagonals if layout == "dia" else diagonals.tobsr((4, 4))
+
+
+@pytest.mark.parametrize("layout", ["dia", "bsr"])
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_faster_format_serves_until_the_matrix_may_have_changed(clock, layout, change):
+    given = in_faster_format(layout)
+    A, plain = sparsepath.accelerate(given), given.tocsr(copy=True)
+    given.data[:] = 0
+    X = random_values(np.random.default_rng(0), (N, 5), "complex128")
+    for text in ("", change):
+        for matrix in A, plain:
+            exec(text, {"np": np, "N": N, "A": matrix, "i": 5, "j": 7, "held": []})
+        for product in PRODUCTS.values():
+            assert_agree(A, plain, product, X, 1)
+
+
+@pytest.mark.parametrize("layout", ["dia", "bsr"])
+def test_a_faster_format_gives_the_product_of_csr_where_x_is_not_finite(clock, layout):
+    given = in_faster_format(layout)
+    A, plain = sparsepath.accelerate(given), given.tocsr()
+    for x in np.where(np.eye(N), np.inf, 1):
+        np.testing.assert_array_equal([A @ x, x @ A], [plain @ x, x @ plain])
+    assert A._storage.side(False, A.dtype).step.original.format == layout
 
 
 def level_of(A, eager, x, products=5):
