@@ -16,6 +16,8 @@ with PROCESS.paying():
 
 MOST_DIAGONAL_CELLS, LEAST_BLOCK_CELLS = 1.75, 16
 """For each nonzero, and in a block. Near these, SciPy's DIA and BSR take as long as its CSR."""
+LEAST_NONZEROS = 5000
+"""With fewer, a call costs more than its arithmetic, in any format."""
 
 
 def accelerate(A: Any, *, threads: int | None = None, tolerance: float = 0.0) -> Any:
@@ -47,6 +49,8 @@ def accelerate(A: Any, *, threads: int | None = None, tolerance: float = 0.0) ->
 
 def _beats_csr(A: Any, nnz: int) -> bool:
     """Whether SciPy multiplies by A faster than by its CSR form, which has `nnz` entries."""
+    if nnz < LEAST_NONZEROS:
+        return False
     if A.format == "dia":
         return A.data.size < MOST_DIAGONAL_CELLS * nnz
     return A.format == "bsr" and math.prod(A.blocksize) >= LEAST_BLOCK_CELLS

@@ -194,6 +194,8 @@ class Accelerated:
         self.data = self.data.view(dtype)
 
     def _getnnz(self, axis: int | None = None) -> Any:
+        if axis is None:
+            return int(self._storage.state[0].arrays[2][-1])
         return self._reader()._getnnz(axis)
 
     def diagonal(self, k: int = 0) -> Any:

@@ -82,22 +82,21 @@ class ScipyStep(Step):
         product = matrix._matmul_vector if is_vector else matrix._matmul_multivector
         self.original = contents.original if is_vector else None
         if self.original is not None:
-            product = _in_own_format(self.original, kind.transposed, product)
+            product = _in_own_format(self.original, matrix, kind.transposed)
         elif is_vector and contents.options.was_faster:
             self.users_share = FASTER_FORMAT_SHARE
         self.multiply = product  # type: ignore[method-assign]
 
 
-def _in_own_format(
-    original: Any, transposed: bool, with_csr: Callable[[Array], Array]
-) -> Callable[[Array], Array]:
+def _in_own_format(original: Any, compressed: Any, transposed: bool) -> Callable[[Array], Array]:
+    """`compressed` has dropped any zeros on a diagonal, which make a NaN of an infinite x."""
     matrix = functools.cache(lambda: original.T if transposed else original)
-    # CSR has dropped the zeros on a diagonal, which would make a NaN of an x that is not finite.
-    may_differ = original.format == "dia"
+    may_differ = original.nnz != compressed.nnz
 
     def multiply(x: Array) -> Array:
         y = matrix()._matmul_vector(x)
-        return with_csr(x) if may_differ and math.isnan(y.view(y.real.dtype).min()) else y
+        differs = may_differ and math.isnan(y.view(y.real.dtype).min())
+        return compressed._matmul_vector(x) if differs else y
 
     return multiply
 

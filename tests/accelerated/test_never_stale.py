@@ -124,19 +124,19 @@ def test_any_moves_at_any_step(eager, cls, dtype, x_dtype, symmetric, products, 
         np.testing.assert_array_equal(left.toarray(), right.toarray())
 
 
-def in_faster_format(layout):
+@pytest.fixture(params=["dia", "bsr"])
+def in_faster_format(request, clock, monkeypatch):
     """With stored zeros, which DIA loses on its way to CSR and BSR keeps."""
+    monkeypatch.setattr("sparsepath.accelerated.api.LEAST_NONZEROS", 0)
     bands = np.arange(3.0 * N).reshape(3, N) % 7
     diagonals = sp.dia_array((bands, [-1, 0, 2]), shape=(N, N))
-    return diagonals if layout == "dia" else diagonals.tobsr((4, 4))
+    return diagonals if request.param == "dia" else diagonals.tobsr((4, 4))
 
 
-@pytest.mark.parametrize("layout", ["dia", "bsr"])
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_faster_format_serves_until_the_matrix_may_have_changed(clock, layout, change):
-    given = in_faster_format(layout)
-    A, plain = sparsepath.accelerate(given), given.tocsr(copy=True)
-    given.data[:] = 0
+def test_a_faster_format_serves_until_the_matrix_may_have_changed(in_faster_format, change):
+    A, plain = sparsepath.accelerate(in_faster_format), in_faster_format.tocsr(copy=True)
+    in_faster_format.data[:] = 0
     X = random_values(np.random.default_rng(0), (N, 5), "complex128")
     for text in ("", change):
         for matrix in A, plain:
@@ -145,13 +145,11 @@ def test_a_faster_format_serves_until_the_matrix_may_have_changed(clock, layout,
             assert_agree(A, plain, product, X, 1)
 
 
-@pytest.mark.parametrize("layout", ["dia", "bsr"])
-def test_a_faster_format_gives_the_product_of_csr_where_x_is_not_finite(clock, layout):
-    given = in_faster_format(layout)
-    A, plain = sparsepath.accelerate(given), given.tocsr()
+def test_a_faster_format_gives_the_product_of_csr_where_x_is_not_finite(in_faster_format):
+    A, plain = sparsepath.accelerate(in_faster_format), in_faster_format.tocsr()
     for x in np.where(np.eye(N), np.inf, 1):
         np.testing.assert_array_equal([A @ x, x @ A], [plain @ x, x @ plain])
-    assert A._storage.side(False, A.dtype).step.original.format == layout
+    assert A._storage.side(False, A.dtype).step.original.format == in_faster_format.format
 
 
 def level_of(A, eager, x, products=5):
