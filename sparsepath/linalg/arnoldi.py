@@ -38,8 +38,10 @@ class Arnoldi:
 
     def __init__(self, system: System, size: int) -> None:
         self._system, self._w = system, system.r
-        w, self._basis = self._w, Basis(system.vectors(size))
-        self._inverse = np.eye(size, dtype=system.dtype)
+        # A long cycle may end early, so nothing of its size is written before it is needed.
+        self._reserved, self._taken = system.vectors.reserve(size), 0
+        w, self._basis = self._w, Basis(self._reserved[:, : system.length])
+        self._inverse = np.zeros((size, size), system.dtype)
         """Of I + L."""
         self._eps = np.finfo(system.dtype).eps
         first = self._basis.rows[0]
@@ -62,6 +64,9 @@ class Arnoldi:
         """
         system, basis, w, last = self._system, self._basis, self._w, self._basis.count
         newest, count = basis.rows[last], last + 1
+        if last == self._taken:
+            system.vectors.take(self._reserved[last:count])
+            self._inverse[last, last], self._taken = 1, count
         self._scale.on(newest).run(1 / self._norm)
         system.multiply(newest, w)
         system.precondition(w, w)

@@ -64,8 +64,8 @@ def bicgstab(
     if system.b_norm == 0 or system.residual() < system.tolerance:
         return system.end(0)
     x, r, diagonal = system.x, system.r, system.diagonal
-    p, v, t, shadow = system.vectors(4)
-    p_hat, r_hat = (p, r) if M is None else system.vectors(2)
+    p, v, t, shadow = system.vectors.new(4)
+    p_hat, r_hat = (p, r) if M is None else system.vectors.new(2)
     p[:] = p_hat[:] = v[:] = t[:] = 0
     shadow[:] = r_hat[:] = r
     turn = system.step(_turn, p, p_hat, r, v, diagonal)

@@ -37,7 +37,7 @@ def cg(
     if system.b_norm == 0 or system.residual() < system.tolerance:
         return system.end(0)
     x, r, diagonal = system.x, system.r, system.diagonal
-    p, q = system.vectors(2)
+    p, q = system.vectors.new(2)
     p[:] = q[:] = 0
     z = q if system.calls_preconditioner else r  # q is free whenever M r is needed.
     curvature, r_dot_z = system.step(dot, p, q), system.step(dot, r, z)

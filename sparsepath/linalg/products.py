@@ -25,6 +25,8 @@ BINDING_SECONDS = 5e-5
 """To give a solve's steps their compiled kernels. A solve with less in products does without."""
 CONVERTING = 20
 """Converting a matrix to CSR takes up to this many of its products."""
+MANY_NONZEROS = 100_000
+"""One product then takes longer than preparing the climb, so each solve counts from its first."""
 FORECAST_SECONDS = 0.001
 """Products take this long between two forecasts, beside which one costs little."""
 
@@ -70,7 +72,10 @@ class ClimbingProduct:
         self._seconds, self._next_review = 0.0, BINDING_SECONDS
         self._least_seconds = math.inf
         """Of one product. A forecast must not multiply a moment in which the core was lost."""
-        if CLIMBING in sys.modules and isinstance(matrix, _loaded(CLIMBING).Accelerated):
+        if CLIMBING in sys.modules and (
+            isinstance(matrix, _loaded(CLIMBING).Accelerated)
+            or (self._is_compressed and matrix.nnz >= MANY_NONZEROS)
+        ):
             self._side = _loaded(CLIMBING).side_of(matrix, vectors.dtype)
             self._follow(self._side.run)
 

@@ -60,8 +60,7 @@ class System:
         self.dtype = np.dtype(np.result_type(*types).char)
         self.maxiter = 10 * self.length if maxiter is None else maxiter
         self.forecast = Forecast(self.length)
-        self._vectors = vectors = Vectors(self.length, self.dtype)
-        self.vectors = vectors.new
+        self.vectors = vectors = Vectors(self.length, self.dtype)
         self._product = (
             FixedProduct(A, vectors)
             if is_operator(A)
@@ -69,7 +68,7 @@ class System:
         )
         self.multiply = self._product.multiply
         """`multiply(x, y)` writes A x to y."""
-        (self.x,), (self.r,) = self.vectors(1), self.vectors(1)  # x is returned, so it lies apart.
+        (self.x,), (self.r,) = vectors.new(1), vectors.new(1)  # x is returned, so it lies apart.
         self._take_preconditioner(M, A.shape)
         self._b, self._scale = b.astype(self.dtype, copy=False), 1.0
         self._take_guess(x0)
@@ -93,8 +92,8 @@ class System:
             return
         if _is_diagonal(M) and np.can_cast(M.dtype, self.dtype, "same_kind"):
             if M.shape == shape:
-                (self.diagonal,) = self.vectors(1)
-                self.diagonal[:] = self._vectors.to_own(M.diagonal())
+                (self.diagonal,) = self.vectors.new(1)
+                self.diagonal[:] = self.vectors.to_own(M.diagonal())
         else:
             M = importlib.import_module("scipy.sparse.linalg").aslinearoperator(M)
             self._call_preconditioner = M.matvec
@@ -105,12 +104,12 @@ class System:
         if isinstance(x0, str):
             if x0 != "Mb":
                 raise ValueError(f'x0 must be a vector or "Mb", not {x0!r}')
-            self.x[:] = self.diagonal * self._vectors.to_own(self._b)
+            self.x[:] = self.diagonal * self.vectors.to_own(self._b)
             self.precondition(self.x, self.x)
         elif x0 is None:
             self.x[:] = 0
         else:
-            self.x[:] = self._vectors.to_own(self._checked("x0", np.asarray(x0, self.dtype)))
+            self.x[:] = self.vectors.to_own(self._checked("x0", np.asarray(x0, self.dtype)))
 
     def _keep_squares_in_range(self) -> None:
         """Scale b and x by a power of two if squares of b would underflow or overflow."""
@@ -138,8 +137,8 @@ class System:
     def precondition(self, source: Array, target: Array) -> None:
         """target = M source, unless M is the diagonal."""
         if self._call_preconditioner:
-            result = self._call_preconditioner(self._vectors.to_users(source))
-            np.copyto(target, self._vectors.to_own(result))
+            result = self._call_preconditioner(self.vectors.to_users(source))
+            np.copyto(target, self.vectors.to_own(result))
 
     def residual(self) -> Any:
         """Set r = b - A x, and return its norm."""
@@ -147,15 +146,15 @@ class System:
             self.load_b()
             return self.b_norm
         self.multiply(self.x, self.r)
-        return _norm(np.subtract(self._vectors.to_own(self._b), self.r, out=self.r))
+        return _norm(np.subtract(self.vectors.to_own(self._b), self.r, out=self.r))
 
     def load_b(self) -> None:
         """Set r = b."""
-        self.r[:] = self._vectors.to_own(self._b)
+        self.r[:] = self.vectors.to_own(self._b)
 
     def iterate(self) -> Array:
         """x as the user sees it. As in SciPy, later iterations may overwrite it."""
-        x = self._vectors.to_users(self.x)
+        x = self.vectors.to_users(self.x)
         return x if self._scale == 1 else x / self._scale
 
     def end(self, info: int) -> Solution:

@@ -31,14 +31,22 @@ class Vectors:
         self._blocks: list[Array] = []
 
     def new(self, count: int) -> Array:
-        """Uninitialised rows with their padding. An odd stride spreads them over a cache's sets."""
+        """Uninitialised vectors, as rows."""
+        return self.take(self.reserve(count))
+
+    def reserve(self, count: int) -> Array:
+        """Rows with their padding, which cost no memory until they are taken.
+
+        An odd stride spreads them over a cache's sets.
+        """
         size = padded_bytes(self.length, self.dtype) | PADDING_BYTES
-        # Fresh huge pages would cost a short solve more than they save, so this is NumPy's memory.
         memory = np.empty(count * size + PADDING_BYTES, np.uint8)
         shape = count, size // self.dtype.itemsize
-        rows = np.ndarray(shape, self.dtype, memory, -memory.ctypes.data % PADDING_BYTES)
-        rows[:, self.length :] = 0
-        self._blocks.append(rows[:, : self.length])
+        return np.ndarray(shape, self.dtype, memory, -memory.ctypes.data % PADDING_BYTES)
+
+    def take(self, reserved: Array) -> Array:
+        reserved[:, self.length :] = 0
+        self._blocks.append(reserved[:, : self.length])
         return self._blocks[-1]
 
     def follow(self, runs: Runs) -> None:

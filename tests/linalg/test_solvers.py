@@ -11,6 +11,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 import scipy.sparse as sp
 import scipy.sparse.linalg as sla
@@ -265,10 +266,10 @@ def test_the_numbering_may_change_at_any_product(name, monkeypatch):
 @each_solver
 @each_form
 def test_a_solve_frees_its_vectors_without_the_garbage_collector(name, form, monkeypatch):
-    A, blocks, new = form(gallery.stencil(100, 5)), [], Vectors.new
+    A, blocks, new = form(gallery.stencil(100, 5)), [], Vectors.reserve
     monkeypatch.setattr(
         Vectors,
-        "new",
+        "reserve",
         lambda *given: blocks.append(weakref.ref((rows := new(*given)).base)) or rows,
     )
     gc.disable()
@@ -277,6 +278,20 @@ def test_a_solve_frees_its_vectors_without_the_garbage_collector(name, form, mon
         assert blocks and all(block() is None for block in blocks)
     finally:
         gc.enable()
+
+
+def test_a_long_cycle_that_ends_early_takes_memory_for_its_iterations_only():
+    rows, resident, process = 200_000, [], psutil.Process()
+    A = sp.diags_array([1.0, 9, 2], offsets=[-1, 0, 1], shape=(rows, rows), format="csr")
+    before = process.memory_info().rss
+    _, info = linalg.gmres(
+        A,
+        np.ones(rows),
+        restart=1000,
+        callback=lambda _: resident.append(process.memory_info().rss),
+        callback_type="pr_norm",
+    )
+    assert info == 0 and max(resident) - before < 200 * 8 * rows
 
 
 def test_many_short_solves_pay_for_their_steps_together():
