@@ -26,6 +26,7 @@ def rows_of(section, options):
         "real": real,
         "large": sets.from_gallery(large),
         "shuffled": sets.shuffled_meshes(large),
+        "scattered": sets.scattered(large),
     }
     if section in matrices:
         budget = options.budget * (1 if section == "real" else 6)

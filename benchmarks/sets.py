@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse as sp
 
 import sparsepath
 from sparsepath.matrices import gallery
@@ -42,3 +43,18 @@ def shuffled_meshes(nnz):
         mesh = gallery.mesh(int(share * nnz / 14.6))
         order = np.random.default_rng(0).permutation(mesh.shape[0])
         yield "mesh", canonical(mesh[order][:, order])
+
+
+def scattered(nnz):
+    """Columns drawn at random, which no numbering can help."""
+    shapes = {
+        "wide, small": (0.1, 2000, 0.2),
+        "wide": (0.5, 2000, 0.1),
+        "very wide": (0.5, 6000, 0.4),
+        "square, long rows": (1, 100, 0.01),
+        "square, short rows": (1, 5, 0.2),
+    }
+    for name, (share, row_length, columns_a_nonzero) in shapes.items():
+        count = share * nnz
+        rows, columns = int(count / row_length), int(count * columns_a_nonzero)
+        yield name, canonical(sp.random_array((rows, columns), density=row_length / columns, rng=0))

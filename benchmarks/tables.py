@@ -5,7 +5,12 @@ import statistics
 from sparsepath.graph.drawing import ACCENT, FAINT, INK, new_figure
 from sparsepath.tuner.records import format_seconds
 
-SETS = {"real": "real set", "large": "large set", "shuffled": "meshes numbered at random"}
+SETS = {
+    "real": "real set",
+    "large": "large set",
+    "shuffled": "meshes numbered at random",
+    "scattered": "columns drawn at random",
+}
 
 
 def markdown(header, rows):

@@ -94,6 +94,7 @@ NODES = {
     ),
     "sort_rows": st.builds(s.SortRows, st.integers(1, 4), st.none() | COUNTS),
     "band_rows": st.builds(s.BandRows, st.integers(1, 4), st.sampled_from([4, 30]), st.just(8)),
+    "column_panels": st.builds(s.ColumnPanels, st.sampled_from([1, 7, 64]), st.integers(1, 3)),
     "pad_rows": st.builds(s.PadRows, COUNTS, st.integers(0, 3)),
     "block_rows": st.builds(s.BlockRows, COUNTS),
     "block_nnz": st.builds(s.BlockNnz, COUNTS),

@@ -70,7 +70,7 @@ def lower_structure(
     partial_rows = np.zeros(0, np.int64)
     written = [band.rows[: np.count_nonzero(band.rows >= 0)] for band, _ in packed]
     for (band, streams), own in zip(packed, written, strict=True):
-        destinations, split = _destinations(own, rows + len(partial_rows))
+        destinations, split = _destinations(own, rows + len(partial_rows), not band.in_panels)
         partial_rows = np.append(partial_rows, own[split])
         layouts.append(_lower_band(f"band{len(layouts)}", band, streams, destinations, matrix))
         if prefetches and streams and "row_offsets" not in layouts[-1].fields:
@@ -91,11 +91,18 @@ def lower_structure(
     )
 
 
-def _destinations(rows: Array, first_partial: int) -> tuple[Array, Array]:
+def _destinations(rows: Array, first_partial: int, are_adjacent: bool) -> tuple[Array, Array]:
     """Where each local row is written, and which of them are pieces of a row of y.
 
     Rows [4,7,7,9] with partial sums from 20 on go to [4,20,21,9], and the pieces are [1,2].
+    A row's partial sums are neighbours even where its pieces are not.
     """
+    if not are_adjacent:
+        order = np.argsort(rows, kind="stable")
+        in_order, split = _destinations(rows[order], first_partial, True)
+        destinations = np.empty_like(in_order)
+        destinations[order] = in_order
+        return destinations, order[split]
     repeats = np.flatnonzero(rows[1:] == rows[:-1])
     if not len(repeats):
         return rows, repeats

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from sparsepath.matrices.numbering import scatter
+from sparsepath.matrices.numbering import scatter, spread
 from sparsepath.matrices.values import Dictionary, binades, narrowed, same_pattern, transposed
 from sparsepath.system.memory import Array, same_bits
 
@@ -83,6 +83,8 @@ class Features:
     """symmetric, hermitian or general, judged from a few hundred entries."""
     scatter: float = 1.0
     """See `numbering.scatter`. It is 1 where x fits in the cache of any core."""
+    spread: float = 0.0
+    """See `numbering.spread`. It is 0 where x fits in the cache of any core."""
     binades: int = 0
     """See `values.binades`. It is 0 unless there are many values, and they need 64 bits."""
 
@@ -105,11 +107,16 @@ class Features:
             binades=binades(values) if exact_bits == 64 and matrix.nnz > MANY_VALUES else 0,
             sampled_symmetry=_sampled_symmetry(matrix),
             scatter=scatter(matrix) if is_x_large and filled_rows(matrix) is None else 1.0,
+            spread=spread(matrix) if is_x_large else 0.0,
         )
 
     @property
     def csr_bytes(self) -> int:
         return self.nnz * (np.dtype(self.dtype).itemsize + 4) + 4 * (self.rows + 1)
+
+    @property
+    def x_bytes(self) -> int:
+        return self.columns * np.dtype(self.dtype).itemsize
 
     @property
     def flops(self) -> int:

@@ -85,6 +85,17 @@ def scatter(matrix: sp.csr_array) -> float:
     return float(np.median(ratios))
 
 
+def spread(matrix: sp.csr_array) -> float:
+    """The share of nonzeros that read a cache line of x which those just before them have not.
+
+    It is about 0.01 for a mesh that is well numbered, and near 1 for columns drawn at random.
+    """
+    firsts = np.arange(1, PROBES + 1) * matrix.nnz // (PROBES + 1)
+    runs = [matrix.indices[first : first + PROBE_NNZ] // LINE_NUMBERS for first in firsts]
+    lines = sum(np.count_nonzero(np.diff(np.sort(run))) for run in runs)
+    return float(lines / max(1, sum(map(len, runs))))
+
+
 @compiled
 def _breadth_first(indptr: Array, indices: Array, start: int, count: int) -> Array:
     """The first `count` nodes that a walk meets. When it runs dry, it goes on at the next unmet."""

@@ -26,6 +26,7 @@ from sparsepath.strategies.columns import (
 from sparsepath.strategies.encoding import ValueEncoding
 from sparsepath.strategies.execution import AlternateSweeps, CpuExecution, CudaExecution
 from sparsepath.strategies.exponents import ShortExponents
+from sparsepath.strategies.panels import ColumnPanels
 from sparsepath.strategies.partition import Band, Trunk
 from sparsepath.strategies.symmetry import SymmetricHalf
 from sparsepath.strategies.threads import (
@@ -51,6 +52,7 @@ __all__ = [
     "BlockRows",
     "BlockSplit",
     "Choices",
+    "ColumnPanels",
     "Compress",
     "ConstantValues",
     "Context",

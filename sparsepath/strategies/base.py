@@ -33,6 +33,7 @@ class Stage(IntEnum):
     ORDER = 20
     BAND = 30
     COMPRESS = 40
+    PANELS = 45
     PAD = 50
     BLOCK = 60
     DIAGONALS = 70

@@ -2,9 +2,16 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from sparsepath.strategies.base import Choices, Context, Stage, Strategy, one_of, register, whole
+from sparsepath.strategies.base import (
+    Choices,
+    Context,
+    Move,
+    Stage,
+    Strategy,
+    one_of,
+    register,
+    whole,
+)
 from sparsepath.system.device import Device
 
 
@@ -30,16 +37,23 @@ class CpuExecution(Strategy):
     @classmethod
     def choices(cls, context: Context) -> Choices:
         small = context.matrix.nnz < 50_000 and context.device.threads > 1
-        x_bytes = context.matrix.columns * np.dtype(context.matrix.dtype).itemsize
+        is_x_cold = context.matrix.x_bytes > context.device.core_cache_bytes
         instruction = ("instruction",) if "avx2" in context.device.features else ()
         fewer = (context.device.threads // share for share in (8, 4, 2))
         return {
             "parallel": (False, True) if small else (True,),
             "gather": ("loads", "packed", *instruction),
             "prefetch": (0, 1024, 2048, 4096, 8192),
-            "lookahead": (0, 64, 128) if x_bytes > context.device.core_cache_bytes else (0,),
+            "lookahead": (0, 64, 128, 256) if is_x_cold else (0,),
             "threads": (*(count for count in fewer if count > 1), None),
         }
+
+    @classmethod
+    def openings(cls, context: Context) -> list[Move]:
+        """Where x is gathered from beyond a core's cache, a lookahead may hide the wait."""
+        matrix = context.matrix
+        is_far = 4 * matrix.x_bytes > context.device.last_cache_bytes and matrix.spread > 0.25
+        return [(cls(prefetch=8192, lookahead=128),)] if is_far else []
 
     def threads_on(self, device: Device) -> int:
         return min(self.threads or device.threads, device.threads) if self.parallel else 1

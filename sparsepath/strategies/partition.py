@@ -13,6 +13,7 @@ from sparsepath.strategies.encoding import ValueEncoding
 from sparsepath.system.compiled import compiled
 from sparsepath.system.device import Device
 from sparsepath.system.memory import Array, check_memory
+from sparsepath.system.threads import in_slices
 
 NO_ENTRY = -1
 """Stands for a nonzero or a row that is only padding."""
@@ -158,6 +159,8 @@ class Band:
     """For each entry, a position in the matrix's values, or NO_ENTRY."""
     blocks: Array
     """Boundaries between local rows."""
+    in_panels: int = 0
+    """The entries of rows that are cut into column panels. The pieces of such a row lie apart."""
     patches: tuple[Stream, ...] = ()
     """Entries taken out of the local matrix because they need less than an index each."""
     mirror: Mirror | None = None
@@ -217,6 +220,25 @@ def subdivide(boundaries: Array, most: int) -> Array:
     """Boundaries of ranges of at most `most`, none empty: [0, 5, 5, 7], 2 -> [0, 2, 4, 5, 7]"""
     owner, rank = expand(-(-np.diff(boundaries) // most))
     return np.append(boundaries[owner] + rank * most, boundaries[-1])
+
+
+def entries_of(starts: Array, indptr: Array, dtype: np.dtype, threads: int) -> Array:
+    """The positions of runs that begin at `starts`: [7, 2] and [0, 2, 5] -> [7, 8, 2, 3, 4]"""
+    entries = np.empty(indptr[-1], dtype)
+    in_slices(
+        lambda at: _number_entries(starts[at], indptr[at.start :], entries),
+        len(starts),
+        threads,
+        len(entries),
+    )
+    return entries
+
+
+@compiled
+def _number_entries(starts: Array, indptr: Array, entries: Array) -> None:
+    for run in range(len(starts)):
+        for entry in range(indptr[run], indptr[run + 1]):
+            entries[entry] = starts[run] + entry - indptr[run]
 
 
 @compiled

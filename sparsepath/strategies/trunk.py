@@ -19,10 +19,15 @@ from sparsepath.strategies.base import (
     register,
     whole,
 )
-from sparsepath.strategies.partition import Band, Trunk, descending_within, offsets, subdivide
-from sparsepath.system.compiled import compiled
+from sparsepath.strategies.partition import (
+    Band,
+    Trunk,
+    descending_within,
+    entries_of,
+    offsets,
+    subdivide,
+)
 from sparsepath.system.memory import Array
-from sparsepath.system.threads import in_slices
 
 MAX_BANDS = 32
 LEAST_SCATTER = 16
@@ -65,14 +70,12 @@ class Renumber(Strategy):
     @classmethod
     def promising(cls, context: Context) -> bool:
         matrix = context.matrix
-        x_bytes = matrix.columns * np.dtype(matrix.dtype).itemsize
-        return x_bytes > context.device.core_cache_bytes and matrix.scatter > LEAST_SCATTER
+        return matrix.x_bytes > context.device.core_cache_bytes and matrix.scatter > LEAST_SCATTER
 
     @classmethod
     def openings(cls, context: Context) -> list[Move]:
         """For a smaller x, the permutations may cost what they save. Only a trial can tell."""
-        x_bytes = context.matrix.columns * np.dtype(context.matrix.dtype).itemsize
-        return [(cls(),)] if 4 * x_bytes > context.device.last_cache_bytes else []
+        return [(cls(),)] if 4 * context.matrix.x_bytes > context.device.last_cache_bytes else []
 
 
 @register
@@ -184,22 +187,9 @@ def local_matrix(trunk: Trunk, rows: Array) -> Band:
     else:
         starts = matrix.indptr[rows].astype(np.int64)
         indptr = offsets(matrix.indptr[rows + 1] - starts)
-        sources = np.empty(indptr[-1], offset_type(matrix.nnz))
-        in_slices(
-            lambda at: _number_entries(starts[at], indptr[at.start :], sources),
-            len(rows),
-            trunk.device.host_threads,
-            len(sources),
-        )
+        sources = entries_of(starts, indptr, offset_type(matrix.nnz), trunk.device.host_threads)
         columns = columns.take(sources)
     band = Band(
         trunk.device, matrix.shape[1], matrix.data, rows, indptr, columns, sources, np.zeros(1, int)
     )
     return band.with_block_rows(trunk.device.ranges.default_block_rows)
-
-
-@compiled
-def _number_entries(starts: Array, indptr: Array, sources: Array) -> None:
-    for row in range(len(starts)):
-        for entry in range(indptr[row], indptr[row + 1]):
-            sources[entry] = starts[row] + entry - indptr[row]

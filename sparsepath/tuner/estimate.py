@@ -106,13 +106,14 @@ class Estimator:
 
 def _count(layout: Layout, packed: list[PackedBand]) -> defaultdict[str, float]:
     """The operations and bytes of one product."""
-    counts = defaultdict[str, float](float, bytes=layout.nbytes)
+    counts = defaultdict[str, float](float, bytes=layout.nbytes, partials=layout.partials)
     for band in layout.bands:
         counts["blocks"] += band.blocks
         counts["loops"] += band.blocks * len(band.parts)
     for (partition, streams), band in zip(packed, layout.bands, strict=False):
         rows = len(partition.rows)
         counts["rows"] += rows
+        counts["in_panels"] += partition.in_panels
         counts["scattered_rows"] += rows * ("row_offsets" in band.fields)
         counts["row_ends"] += rows * partition.crosses_rows
         counts["length_changes"] += sum(np.count_nonzero(np.diff(w.steps)) for w in streams)

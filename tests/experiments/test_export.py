@@ -32,6 +32,10 @@ PLANS = {
             START, s.AlternateSweeps(), COMPRESS, s.BlockSplit(64), s.ThreadSplit(8)
         ),
     ),
+    "column panels": (
+        gallery.huge_rows,
+        sparsepath.Plan.of(START, COMPRESS, s.ColumnPanels(256, 2), s.ThreadSplit(8)),
+    ),
     "half storage": (
         symmetric_mesh,
         sparsepath.Plan.of(START, COMPRESS, s.SymmetricHalf(), s.ThreadRow()),

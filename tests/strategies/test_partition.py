@@ -71,6 +71,16 @@ def test_block_split():
     assert set(np.diff(band.blocks)) == {1}
 
 
+def test_column_panels():
+    dense = np.zeros((5, 20))
+    for row, columns in enumerate([[0, 1, 12, 13], [4, 15], [2, 3, 16, 17], [], [10, 11]]):
+        dense[row, columns] = 1
+    band = band_of(sp.csr_array(dense), s.ColumnPanels(10, least=2))
+    pieces = [piece.tolist() for piece in np.split(band.columns, band.indptr[1:-1])]
+    assert pieces == [[4, 15], [], [0, 1], [2, 3], [12, 13], [16, 17], [10, 11]]
+    assert band.rows.tolist() == [1, 3, 0, 2, 0, 2, 4] and band.in_panels == 10
+
+
 def test_warp_rows():
     band = band_of([1] * 7, s.BlockRows(5), s.WarpRows(2))
     assert np.diff(band.runs.groups).tolist() == [2, 2, 1, 2]

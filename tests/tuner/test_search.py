@@ -234,6 +234,18 @@ def test_a_scattered_mesh_is_renumbered_once_and_judged_in_its_new_order(monkeyp
     assert space.renumbered() is space.renumbered()
 
 
+@pytest.mark.parametrize(("rows", "in_panels"), [(50, True), (100_000, False)])
+def test_scattered_columns_get_panels_on_long_rows_and_a_lookahead_on_short_ones(rows, in_panels):
+    device = replace(host.host_device(2), last_cache_bytes=2**22, core_cache_bytes=2**20)
+    shape = rows, 600_000
+    matrix = canonical(sp.random_array(shape, density=0.5 / rows, rng=0))
+    plan = predicted_plan(matrix, device)
+    assert ("column_panels" in plan.names) == in_panels
+    assert in_panels or plan.find(s.CpuExecution).lookahead
+    x = np.arange(shape[1], dtype=float)
+    assert_product(matrix, x, sparsepath.build(matrix, plan) @ x)
+
+
 def test_a_prediction_keeps_all_the_threads_of_a_large_machine():
     device = replace(host.host_device(), threads=16)
     plan = predicted_plan(canonical(gallery.mesh(20_000)), device)
