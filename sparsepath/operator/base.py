@@ -13,6 +13,8 @@ from sparsepath.product.pair import Pair, View
 from sparsepath.system.arguments import is_cupy
 from sparsepath.tuner.records import Result
 
+SHORT_VECTOR = 2**16
+
 
 class Operator(LinearOperator):
     """y = A x on generated kernels. It holds its own copy of the matrix."""
@@ -70,12 +72,21 @@ class Operator(LinearOperator):
     def __matmul__(self, x: Any) -> Any:
         if self._runs[self._view](x, y := self._empty(self._rows, self.dtype), 1.0, 0.0):
             return y
-        is_block = type(x) is type(y) is np.ndarray and x.ndim == 2 and x.dtype is y.dtype
+        is_plain = type(x) is type(y) is np.ndarray
+        if is_plain and self._runs_converted(x, y):
+            return y
+        is_block = is_plain and x.ndim == 2 and x.dtype is y.dtype
         if is_block and len(x) == self.shape[1] and x.flags.aligned and x.size:
             return self._multiply_block(x, None, 1.0, 0.0)
         if isinstance(x, LinearOperator) or np.isscalar(x):
             return super().__matmul__(x)
         return self._multiply(x)
+
+    def _runs_converted(self, x: Any, y: Any) -> bool:
+        """For a short vector that is strided or narrower, the checks cost more than the product."""
+        if x.ndim != 1 or len(x) > SHORT_VECTOR or not np.can_cast(x.dtype, y.dtype):
+            return False
+        return self._runs[self._view](x.astype(y.dtype), y, 1.0, 0.0)
 
     def dot(self, x: Any) -> Any:
         return super().dot(x) if isinstance(x, LinearOperator) or np.isscalar(x) else self @ x
