@@ -43,6 +43,7 @@ class Space:
         self._renumbered: Renumbered | None = None
         self._band_contexts: dict[tuple[int, ...], list[Context]] = {}
         self._successors: dict[Context, dict[str, tuple[str, ...]]] = {}
+        self._fitted: dict[RowLengths, dict[Strategy | str, Strategy]] = {}
         if "input" not in self.successors(self.context):
             raise PlanError(
                 f"no path through the graph holds {list(self.require)} "
@@ -138,9 +139,12 @@ class Space:
         """From `name` to `compress` or to the end, through the wishes that are offered."""
         successors, wished = self.successors(context), {node.name: node for node in wishes}
         fallbacks = (END, *self.require, "compress", "thread_split", "thread_row")
+        known = self._fitted.setdefault(context.lengths, {})
         path: list[Strategy] = []
         while name != END:
-            path.append(fitted(REGISTRY[name], context, wished.get(name)))
+            if (key := wished.get(name, name)) not in known:
+                known[key] = fitted(REGISTRY[name], context, wished.get(name))
+            path.append(known[key])
             if name == "compress" and len(path) > 1:
                 break
             options = successors[name]
