@@ -32,6 +32,8 @@ from sparsepath.system.memory import Array
 MAX_BANDS = 32
 LEAST_SCATTER = 16
 """Of `Features.scatter`. A mesh that is numbered at random has 20 to 70, and a random graph 8."""
+REPAYING_LENGTH = 12
+"""In the last cache, renumbering gains 1.3x or more on rows of 15 nonzeros, and nothing on 7."""
 
 
 @register
@@ -74,8 +76,10 @@ class Renumber(Strategy):
 
     @classmethod
     def openings(cls, context: Context) -> list[Move]:
-        """For a smaller x, the permutations may cost what they save. Only a trial can tell."""
-        return [(cls(),)] if 4 * context.matrix.x_bytes > context.device.last_cache_bytes else []
+        """With short rows and a small x, the permutations may cost what they save."""
+        size, device = context.matrix.x_bytes, context.device
+        are_repaid = context.lengths.mean >= REPAYING_LENGTH and size > 2 * device.core_cache_bytes
+        return [(cls(),)] if are_repaid or 4 * size > device.last_cache_bytes else []
 
 
 @register

@@ -230,8 +230,16 @@ def test_a_scattered_mesh_is_renumbered_once_and_judged_in_its_new_order(monkeyp
     best, *others = predict(estimate := Estimator(space))
     (plain,) = (plan for plan in others if "renumber" not in plan.names)
     assert "renumber" in best.names
-    assert estimate(best).bytes < estimate(plain).bytes
+    assert estimate(space.moved(plain, (s.Renumber(),))).bytes < estimate(plain).bytes
     assert space.renumbered() is space.renumbered()
+
+
+@pytest.mark.parametrize(("points", "is_renumbered"), [(27, True), (7, False)])
+def test_within_the_last_cache_only_long_rows_are_renumbered_untimed(points, is_renumbered):
+    device = replace(host.host_device(2), last_cache_bytes=2**25, core_cache_bytes=2**16)
+    order = np.random.default_rng(0).permutation(42**3)
+    matrix = canonical(gallery.stencil(42, points, distinct=True)[order][:, order])
+    assert ("renumber" in predicted_plan(matrix, device).names) == is_renumbered
 
 
 @pytest.mark.parametrize(("rows", "in_panels"), [(50, True), (100_000, False)])
