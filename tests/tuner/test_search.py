@@ -221,15 +221,19 @@ def test_the_plan_says_which_product_it_is_for(options):
         assert op.plan.trunk[0] == op.result.plan.trunk[0] == s.Input("float64", 1e-15, 3)
 
 
-def test_a_scattered_mesh_is_renumbered_once_and_judged_in_its_new_order(monkeypatch):
-    small_cache = replace(host._host(), last_cache_bytes=2**20, core_cache_bytes=2**16)
-    monkeypatch.setattr(host, "_host", lambda: small_cache)
+def shuffled_stencil(points):
     order = np.random.default_rng(0).permutation(42**3)
-    matrix = canonical(gallery.stencil(42, 27, distinct=True)[order][:, order])
-    space = Space(matrix, host.host_device())
+    return canonical(gallery.stencil(42, points, distinct=True)[order][:, order])
+
+
+def test_a_scattered_mesh_is_renumbered_once_and_judged_in_its_new_order():
+    vectors = {"vector_bytes": 64, "features": frozenset({"avx2", "avx512f"})}
+    device = replace(host.host_device(2), last_cache_bytes=2**20, core_cache_bytes=2**16, **vectors)
+    space = Space(shuffled_stencil(27), device)
     best, *others = predict(estimate := Estimator(space))
     (plain,) = (plan for plan in others if "renumber" not in plan.names)
     assert "renumber" in best.names
+    assert estimate(best).bytes < estimate(plain).bytes
     assert estimate(space.moved(plain, (s.Renumber(),))).bytes < estimate(plain).bytes
     assert space.renumbered() is space.renumbered()
 
@@ -237,9 +241,7 @@ def test_a_scattered_mesh_is_renumbered_once_and_judged_in_its_new_order(monkeyp
 @pytest.mark.parametrize(("points", "is_renumbered"), [(27, True), (7, False)])
 def test_within_the_last_cache_only_long_rows_are_renumbered_untimed(points, is_renumbered):
     device = replace(host.host_device(2), last_cache_bytes=2**25, core_cache_bytes=2**16)
-    order = np.random.default_rng(0).permutation(42**3)
-    matrix = canonical(gallery.stencil(42, points, distinct=True)[order][:, order])
-    assert ("renumber" in predicted_plan(matrix, device).names) == is_renumbered
+    assert ("renumber" in predicted_plan(shuffled_stencil(points), device).names) == is_renumbered
 
 
 @pytest.mark.parametrize(("rows", "in_panels"), [(50, True), (100_000, False)])
