@@ -111,7 +111,7 @@ class Accelerated:
         return result
 
     @property
-    def plan(self) -> "Plan | None":
+    def plan(self) -> Plan | None:
         """The plan of the product with one vector, or None while that needs none."""
         return self._storage.side(self._transposed, self.dtype).plan
 

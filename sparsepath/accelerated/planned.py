@@ -64,8 +64,8 @@ class PlanStep(Step):
 
     @classmethod
     def build(
-        cls, snapshot: Snapshot, kind: Kind, options: Options, start: "Plan | Step | None"
-    ) -> "PlanStep":
+        cls, snapshot: Snapshot, kind: Kind, options: Options, start: Plan | Step | None
+    ) -> PlanStep:
         """`start` is a plan to use, or a stale step whose layout may take the new values."""
         source = Source(snapshot, kind, options)
         matrix, backend = source.matrix, source.backend
@@ -84,7 +84,7 @@ class PlanStep(Step):
         search = self._started_search()
         return math.inf if search.done else search.step_seconds
 
-    def searched(self) -> "PlanStep":
+    def searched(self) -> PlanStep:
         """The step to run after one more slice. A slice that fails ends the search."""
         search = self._started_search()
         found = search.advance(0.0)

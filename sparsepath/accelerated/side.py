@@ -59,7 +59,7 @@ class Side:
         return self.step.run
 
     @property
-    def plan(self) -> "Plan | None":
+    def plan(self) -> Plan | None:
         step = self._steps.get(PLAN)
         return step.kernel.plan if step and not step.lost else None
 
@@ -93,7 +93,7 @@ class Side:
         if self._seconds >= REVIEW_SECONDS:
             self._review()
 
-    def start_on(self, plan: "Plan") -> None:
+    def start_on(self, plan: Plan) -> None:
         from sparsepath.accelerated.planned import PlanStep
 
         if self._highest > CSR and (snapshot := self.contents.verify()):
@@ -101,7 +101,7 @@ class Side:
             self._highest = PLAN
             self._choose()
 
-    def moved_to(self, contents: Contents) -> "Side":
+    def moved_to(self, contents: Contents) -> Side:
         """The side for a matrix with other arrays. It takes the plan's layout, to refill it."""
         side = Side(contents, self.kind)
         side._credit = self._credit
@@ -191,7 +191,7 @@ class Side:
         try:
             if loading.pay_for(need, cost, climb):
                 credit -= price
-        except (ImportError, MemoryError, ValueError):
+        except ImportError, MemoryError, ValueError:
             # Numba is switched off, or the matrix is past a limit. The current step still works.
             self._highest = max(SCIPY, level - 1)
         finally:

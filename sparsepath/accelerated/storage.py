@@ -45,7 +45,7 @@ class Storage:
             borrower._stop_borrowing(contents)
         return array
 
-    def lent(self) -> "Storage | None":
+    def lent(self) -> Storage | None:
         """A copy that shares the arrays and the kernels until either is asked for an array."""
         contents, sides = self.state
         visit, borrower = contents.visit, Storage(contents, sides)
@@ -58,7 +58,7 @@ class Storage:
             self.state = Contents(arrays, lender.shape, lender.options), {}
         lender.borrowers.pop(id(self), None)
 
-    def replaced(self, arrays: tuple[Array, ...], shape: tuple[int, ...]) -> "Storage":
+    def replaced(self, arrays: tuple[Array, ...], shape: tuple[int, ...]) -> Storage:
         """For a matrix that is assigned an array. Its transposes keep the old one, as in SciPy."""
         old, sides = self.contents, self.state[1].copy()
         new = Contents(arrays, shape, old.options)

@@ -29,7 +29,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Bad input gets one line on standard error and a non-zero exit status."""
     try:
         sys.exit(app(arguments, prog_name="sparsepath", standalone_mode=False))
-    except (typer.Abort, KeyboardInterrupt):
+    except typer.Abort, KeyboardInterrupt:
         sys.exit(130)
     except typer.TyperException as error:
         problem, status = error.format_message(), 2

@@ -38,7 +38,7 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else "?" for letter in text)
 
 
-def plan_text(plan: "Plan") -> str:
+def plan_text(plan: Plan) -> str:
     """A terminal gets a node a line. A pipe gets a path a line, for other programs to read."""
     return plan.outline() if sys.stdout.isatty() else str(plan)
 

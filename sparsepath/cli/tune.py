@@ -118,7 +118,7 @@ def _progress_bar(total: float | None) -> Iterator[Callable[[float, str], None]]
 
 
 def _tune_one(
-    file: "MatrixFile", arguments: dict[str, Any], save_plan: str | None, as_json: bool
+    file: MatrixFile, arguments: dict[str, Any], save_plan: str | None, as_json: bool
 ) -> None:
     from sparsepath.api import tune
     from sparsepath.tuner.log import read_log
@@ -126,10 +126,10 @@ def _tune_one(
 
     passed: list[Trial] = []
 
-    def best() -> "Trial":
+    def best() -> Trial:
         return min(passed, key=lambda trial: trial.seconds or 0.0)
 
-    def show(trial: "Trial") -> None:
+    def show(trial: Trial) -> None:
         if trial.seconds:
             passed.append(trial)
             done = len(passed) if arguments["trials"] else trial.elapsed
@@ -166,7 +166,7 @@ def _tune_one(
 
 def _jobs(
     inputs: list[Path], folder: Path, arguments: dict[str, Any], shared: dict[str, Any]
-) -> list["Job"]:
+) -> list[Job]:
     from sparsepath.experiments.batch import find_files, log_path
     from sparsepath.experiments.job import Job
 
@@ -176,8 +176,8 @@ def _jobs(
 
 
 def _tune_many(
-    jobs: list["Job"], options: "Options", plan_folder: str | None, ray: str | None
-) -> list["Entry"]:
+    jobs: list[Job], options: Options, plan_folder: str | None, ray: str | None
+) -> list[Entry]:
     from sparsepath.experiments import batch, cluster
     from sparsepath.experiments.summary import read_entry
     from sparsepath.tuner.log import LogError
@@ -206,7 +206,7 @@ def _tune_many(
     return entries
 
 
-def _print_table(entries: list["Entry"]) -> None:
+def _print_table(entries: list[Entry]) -> None:
     from rich.console import Console
     from rich.table import Column, Table
 

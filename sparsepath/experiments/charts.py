@@ -27,7 +27,7 @@ MARKERS = "os^Dv"
 DASHES = ("-", "--", "-.", ":")
 
 
-def _axes(height: float = 3.2, **settings: str) -> tuple["Figure", "Axes"]:
+def _axes(height: float = 3.2, **settings: str) -> tuple[Figure, Axes]:
     figure = new_figure(WIDTH, height)
     axes = figure.add_subplot()
     axes.set(**settings)
@@ -35,7 +35,7 @@ def _axes(height: float = 3.2, **settings: str) -> tuple["Figure", "Axes"]:
     return figure, axes
 
 
-def _plain_numbers(axis: "Axis") -> None:
+def _plain_numbers(axis: Axis) -> None:
     """Label a logarithmic axis 1, 2, 5, 10 instead of with powers, or finely if it is short."""
     from matplotlib import ticker
 
@@ -46,16 +46,14 @@ def _plain_numbers(axis: "Axis") -> None:
     axis.set_minor_locator(ticker.NullLocator())
 
 
-def _legend(axes: "Axes", lines: Mapping[str, Any]) -> None:
+def _legend(axes: Axes, lines: Mapping[str, Any]) -> None:
     names = [textwrap.fill("".join(filter(str.isprintable, name)), 24) for name in lines]
     legend = axes.figure.legend(lines.values(), names, loc="outside upper center", ncols=2)
     for text in legend.get_texts():
         text.set_parse_math(False)
 
 
-def bars(
-    values: Mapping[str, float], texts: Sequence[str], label: str, marked: str = ""
-) -> "Figure":
+def bars(values: Mapping[str, float], texts: Sequence[str], label: str, marked: str = "") -> Figure:
     figure, axes = _axes(0.7 + 0.28 * len(values), xlabel=label)
     colours = [ACCENT if name == marked or not marked else FAINT for name in values]
     drawn = axes.barh(range(len(values)), list(values.values()), color=colours)
@@ -66,7 +64,7 @@ def bars(
     return figure
 
 
-def sparsity(header: Header) -> "Figure | None":
+def sparsity(header: Header) -> Figure | None:
     matrix = header.matrix
     if not matrix["nnz"]:
         return None
@@ -82,7 +80,7 @@ def sparsity(header: Header) -> "Figure | None":
     return figure
 
 
-def row_lengths(header: Header) -> "Figure | None":
+def row_lengths(header: Header) -> Figure | None:
     if not header.matrix["row_lengths"]:
         return None
     lengths, rows = np.transpose(header.matrix["row_lengths"])
@@ -94,7 +92,7 @@ def row_lengths(header: Header) -> "Figure | None":
     return figure
 
 
-def progress(log: Log) -> "Figure | None":
+def progress(log: Log) -> Figure | None:
     points, earlier = [], 0.0
     for run in log.forward_runs:
         points += [(earlier + t.elapsed, t.seconds * 1e6) for t in run.trials if t.seconds]
@@ -110,7 +108,7 @@ def progress(log: Log) -> "Figure | None":
     return figure
 
 
-def contenders(entry: Entry) -> list["Figure"]:
+def contenders(entry: Entry) -> list[Figure]:
     """The time, then the bytes, of the presets and the baseline beside the winner's."""
     result, matrix, tried = entry.log.result, entry.matrix, entry.presets
     if result is None:
@@ -134,7 +132,7 @@ def contenders(entry: Entry) -> list["Figure"]:
     ]
 
 
-def importance(log: Log) -> "Figure | None":
+def importance(log: Log) -> Figure | None:
     import optuna
 
     if len({trial.seconds for trial in log.trials} - {None}) < 5:
@@ -147,7 +145,7 @@ def importance(log: Log) -> "Figure | None":
 
 def _against_size(
     series: Mapping[str, Sequence[tuple[Entry, float | None]]], label: str, first_style: int = 0
-) -> "Figure | None":
+) -> Figure | None:
     """A ratio for each matrix, with a colour and a marker for each series."""
     figure, axes = _axes(4, xlabel="nonzeros", ylabel=label, xscale="log", yscale="log")
     lines = {}
@@ -164,7 +162,7 @@ def _against_size(
     return figure
 
 
-def speedups(entries: Sequence[Entry]) -> "Figure | None":
+def speedups(entries: Sequence[Entry]) -> Figure | None:
     series = {
         "over the baseline": [(entry, entry.summary.speedup) for entry in entries],
         "over the best preset": [(entry, entry.preset_speedup) for entry in entries],
@@ -172,7 +170,7 @@ def speedups(entries: Sequence[Entry]) -> "Figure | None":
     return _against_size(series, "speed-up")
 
 
-def ratios(comparison: Comparison) -> "Figure | None":
+def ratios(comparison: Comparison) -> Figure | None:
     series = {
         run: [(m[run], comparison.ratio(m, run)) for m in comparison.matches if run in m]
         for run in list(comparison.runs)[1:]
@@ -180,7 +178,7 @@ def ratios(comparison: Comparison) -> "Figure | None":
     return _against_size(series, "time over the first run's", first_style=1)
 
 
-def profile(comparison: Comparison) -> "Figure | None":
+def profile(comparison: Comparison) -> Figure | None:
     factors = comparison.profile()
     finite = [factor for listed in factors.values() for factor in listed if factor < math.inf]
     if not finite:
@@ -199,7 +197,7 @@ def profile(comparison: Comparison) -> "Figure | None":
     return figure
 
 
-def winning_strategies(entries: Sequence[Entry]) -> "Figure | None":
+def winning_strategies(entries: Sequence[Entry]) -> Figure | None:
     plans = (entry.log.result.plan for entry in entries if entry.log.result)
     wins = Counter(name for plan in plans for name in sorted(plan.names - {"input", "compress"}))
     counts = dict(wins.most_common())

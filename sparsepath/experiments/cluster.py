@@ -35,7 +35,7 @@ def connected(address: str) -> Iterator[Any]:
     with contextlib.ExitStack() as patches:
         try:
             patches.enter_context(mock.patch("ray._private.node.Node.start_api_server"))
-        except (AttributeError, ImportError):
+        except AttributeError, ImportError:
             raise ImportError(
                 f"Ray {ray.__version__} was not started, because sparsepath cannot switch off its "
                 'API server; install the version that the extra "sparsepath[ray]" names'

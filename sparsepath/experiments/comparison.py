@@ -22,7 +22,7 @@ class Comparison:
     matches: list[Match]
 
     @classmethod
-    def of(cls, inputs: Sequence[Path]) -> "Comparison":
+    def of(cls, inputs: Sequence[Path]) -> Comparison:
         runs = {name: [*map(read_entry, paths)] for name, paths in _find_runs(inputs).items()}
         return cls(runs, _match(runs))
 

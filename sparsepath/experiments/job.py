@@ -72,7 +72,7 @@ def supervise(job: Job) -> Iterator[None]:
         job.fail("error", "".join(last_words) or f"the process exited with {child.returncode}")
 
 
-def _ends_within(child: "subprocess.Popen[bytes]", seconds: float) -> bool:
+def _ends_within(child: subprocess.Popen[bytes], seconds: float) -> bool:
     # Popen.wait with a timeout polls every few milliseconds, which would disturb the timing.
     time.sleep(seconds)
     return child.poll() is not None

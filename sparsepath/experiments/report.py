@@ -88,5 +88,5 @@ def _log_figures(entry: Entry) -> Captioned:
     ]
 
 
-def _data_url(figure: "Figure") -> str:
+def _data_url(figure: Figure) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(image_bytes(figure, "svg")).decode()

@@ -67,7 +67,7 @@ def dot(graph: nx.DiGraph) -> str:
     return "\n".join(["digraph sparsepath {", "  node [shape=box];", *nodes, *edges, "}", ""])
 
 
-def new_figure(width: float, height: float) -> "Figure":
+def new_figure(width: float, height: float) -> Figure:
     try:
         from matplotlib.figure import Figure
     except ImportError:
@@ -75,7 +75,7 @@ def new_figure(width: float, height: float) -> "Figure":
     return Figure(figsize=(width, height), layout="constrained")
 
 
-def image_bytes(figure: "Figure", suffix: str) -> bytes:
+def image_bytes(figure: Figure, suffix: str) -> bytes:
     """The figure as an "svg" or "png" file. An SVG holds text, which its viewer has fonts for."""
     import matplotlib
 
@@ -88,7 +88,7 @@ def image_bytes(figure: "Figure", suffix: str) -> bytes:
     return image.getvalue()
 
 
-def draw(graph: nx.DiGraph) -> "Figure":
+def draw(graph: nx.DiGraph) -> Figure:
     places = nx.get_node_attributes(graph, "place")
     columns, rows = zip(*places.values(), strict=True)
     labels = [label.splitlines() for _, label in graph.nodes(data="label")]

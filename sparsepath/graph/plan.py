@@ -38,7 +38,7 @@ class Plan:
             )
 
     @classmethod
-    def of(cls, *nodes: Strategy) -> "Plan":
+    def of(cls, *nodes: Strategy) -> Plan:
         """The plan in which every band takes the same path."""
         trunk = tuple(node for node in nodes if node.stage <= Stage.COMPRESS)
         check_path([node.name for node in nodes])
@@ -69,7 +69,7 @@ class Plan:
         return {"version": PLAN_VERSION, "trunk": listed(self.trunk), "bands": bands}
 
     @classmethod
-    def from_dict(cls, data: Any) -> "Plan":
+    def from_dict(cls, data: Any) -> Plan:
         if not isinstance(data, Mapping) or not {"version", "trunk", "bands"} <= data.keys():
             raise PlanError("not a plan: expected an object with version, trunk and bands")
         if data["version"] != PLAN_VERSION:
@@ -85,7 +85,7 @@ class Plan:
         write_whole(path, json.dumps(self.to_dict(), indent=2) + "\n")
 
     @classmethod
-    def load(cls, source: "Plan | Mapping[str, Any] | str | os.PathLike[str]") -> "Plan":
+    def load(cls, source: Plan | Mapping[str, Any] | str | os.PathLike[str]) -> Plan:
         """A plan from itself, its dict or its file."""
         if isinstance(source, Plan):
             return source

@@ -15,7 +15,7 @@ Successions = Mapping[type[Strategy], tuple[type[Strategy], ...]]
 MANDATORY = {Stage.COMPRESS: "compress", Stage.THREAD: "a thread strategy"}
 
 
-def strategy_graph() -> "nx.DiGraph":
+def strategy_graph() -> nx.DiGraph:
     """A graph whose nodes are the strategy names, with an edge wherever one may follow another.
 
     Nodes have the attributes `strategy` (the class), `stage`, and `final` (a path may end there).

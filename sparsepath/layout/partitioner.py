@@ -27,7 +27,7 @@ class Warps:
     size: Array
     steps: Array
 
-    def take(self, chosen: Array) -> "Warps":
+    def take(self, chosen: Array) -> Warps:
         first, size, steps = self.first[chosen], self.size[chosen], self.steps[chosen]
         return Warps(self.stream, self.lanes, first, size, steps)
 
@@ -78,7 +78,7 @@ class Partitioner:
         """The results of slow strategies on the whole matrix, which are few and dear."""
         self._lock = threading.Lock()
 
-    def renumbered(self) -> tuple[Renumbered, "Partitioner"] | None:
+    def renumbered(self) -> tuple[Renumbered, Partitioner] | None:
         """The matrix renumbered, and its partitioner. None if it is not square, or is that one."""
         rows, columns = self.matrix.shape
         if self._renumbering is None or not 0 < rows == columns:

@@ -34,7 +34,7 @@ class Rows:
     """The first row of each thread after the first, where the product tells."""
 
     @classmethod
-    def following(cls, program: Program | None, length: int) -> "Rows":
+    def following(cls, program: Program | None, length: int) -> Rows:
         """As in the costliest phase of a product."""
         if program is None:
             return cls(length, 1)

@@ -76,7 +76,7 @@ class Step:
         """Of the operands, where a kernel reads them."""
         self.run: Callable[..., Any] = lambda *scalars: function(*operands, *scalars)
 
-    def before_next_run(self, prepare: Callable[["Step"], None]) -> None:
+    def before_next_run(self, prepare: Callable[[Step], None]) -> None:
         """The method `prepare` may replace `run`. A step that never runs so needs no kernel."""
         # A cycle of references would keep the vectors in memory after their solve.
         step: Any = weakref.proxy(self)
@@ -89,7 +89,7 @@ class Step:
 
         run, self.run = self.run, prepared_run
 
-    def on(self, vector: Array) -> "Step":
+    def on(self, vector: Array) -> Step:
         """Take this vector as the first operand from now on."""
         self.operands[0] = vector
         if self.addresses is not None:

@@ -21,7 +21,7 @@ class Lanes:
     def __init__(self, code: TileFunction, value: Value, is_complex: bool) -> None:
         self.code, self.value, self.is_complex = code, value, is_complex
 
-    def _with(self, value: Value) -> "Lanes":
+    def _with(self, value: Value) -> Lanes:
         return Lanes(self.code, value, self.is_complex)
 
     def _swapped(self) -> Value:
@@ -31,13 +31,13 @@ class Lanes:
         signs = [first, -first] * (value.type.width // 2)
         return self.code.binary("fmul", value, ir.constants(value.type.element, signs))
 
-    def __add__(self, other: "Lanes") -> "Lanes":
+    def __add__(self, other: Lanes) -> Lanes:
         return self._with(self.code.binary("fadd contract", self.value, other.value))
 
-    def __sub__(self, other: "Lanes") -> "Lanes":
+    def __sub__(self, other: Lanes) -> Lanes:
         return self._with(self.code.binary("fsub contract", self.value, other.value))
 
-    def __mul__(self, other: "Lanes") -> "Lanes":
+    def __mul__(self, other: Lanes) -> Lanes:
         code, lanes = self.code, range(self.value.type.width)
         if not self.is_complex:
             return self._with(code.binary("fmul contract", self.value, other.value))
@@ -45,25 +45,25 @@ class Lanes:
         direct = code.binary("fmul", real, other.value)
         return self._with(code.multiply_add(self._signed(imag, -1.0), other._swapped(), direct))
 
-    def __setitem__(self, everything: slice, other: "Lanes") -> None:
+    def __setitem__(self, everything: slice, other: Lanes) -> None:
         self.value = other.value
 
-    def __iadd__(self, other: "Lanes") -> "Lanes":
+    def __iadd__(self, other: Lanes) -> Lanes:
         self[:] = self + other
         return self
 
-    def __isub__(self, other: "Lanes") -> "Lanes":
+    def __isub__(self, other: Lanes) -> Lanes:
         self[:] = self - other
         return self
 
-    def __imul__(self, other: "Lanes") -> "Lanes":
+    def __imul__(self, other: Lanes) -> Lanes:
         self[:] = other * self
         return self
 
     def squared_norm(self) -> Sum:
         return Sum([(self.value, self.value)])
 
-    def dot(self, other: "Lanes") -> Sum:
+    def dot(self, other: Lanes) -> Sum:
         parts = [(self.value, other.value)]
         if self.is_complex:
             parts.append((self.value, self._signed(other._swapped(), 1.0)))

@@ -23,7 +23,7 @@ SAFE_EXPONENTS = 0.4
 """The share of a dtype's exponents in which squares, and sums of many, stay in its range."""
 
 
-def solver(solve: Callable[Parameters, Solution]) -> Callable[Parameters, Solution]:
+def solver[**Parameters](solve: Callable[Parameters, Solution]) -> Callable[Parameters, Solution]:
     """Pass what has no CPU kernel to the solver of the same name in SciPy or CuPy."""
 
     @functools.wraps(solve)

@@ -51,7 +51,7 @@ class RowLengths:
     deviation: float
 
     @classmethod
-    def of(cls, lengths: Array) -> "RowLengths":
+    def of(cls, lengths: Array) -> RowLengths:
         if not len(lengths):
             return cls(0, 0, 0, 0, 0, 0.0)
         return cls(
@@ -89,7 +89,7 @@ class Features:
     """See `values.binades`. It is 0 unless there are many values, and they need 64 bits."""
 
     @classmethod
-    def of(cls, matrix: sp.csr_array) -> "Features":
+    def of(cls, matrix: sp.csr_array) -> Features:
         values = matrix.data
         dictionary = Dictionary(values.dtype, MOST_DISTINCT + 1)
         distinct = _count_distinct(values, dictionary)

@@ -19,9 +19,7 @@ SHORT_VECTOR = 2**16
 class Operator(LinearOperator):
     """y = A x on generated kernels. It holds its own copy of the matrix."""
 
-    def __init__(
-        self, pair: Pair, view: View = View.PLAIN, plain: "Operator | None" = None
-    ) -> None:
+    def __init__(self, pair: Pair, view: View = View.PLAIN, plain: Operator | None = None) -> None:
         super().__init__(pair.dtype.name, pair.shape[:: -1 if view & View.TRANSPOSED else 1])
         self._pair, self._view, self._plain = pair, view, plain
         self._runs, self._adjoint_view = pair.runs, view ^ View.ADJOINT
@@ -109,14 +107,14 @@ class Operator(LinearOperator):
 
     _matvec, _matmat, _rmatvec, _rmatmat = matvec, matmat, rmatvec, rmatmat
 
-    def _viewed(self, change: View) -> "Operator":
+    def _viewed(self, change: View) -> Operator:
         plain, view = self._plain or self, self._view ^ change
         return type(self)(self._pair, view, plain) if view else plain
 
-    def _transpose(self) -> "Operator":
+    def _transpose(self) -> Operator:
         return self._viewed(View.TRANSPOSED)
 
-    def _adjoint(self) -> "Operator":
+    def _adjoint(self) -> Operator:
         return self._viewed(View.ADJOINT)
 
     def update_values(self, matrix: Any) -> None:

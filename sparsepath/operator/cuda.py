@@ -85,11 +85,11 @@ class Combination(EitherKind):
     matvec = matmat = _matvec = _matmat = __matmul__
     rmatmat = _rmatvec = _rmatmat = rmatvec
 
-    def _transpose(self) -> "Combination":
+    def _transpose(self) -> Combination:
         terms = [(factor, [link.T for link in chain[::-1]]) for factor, chain in self._terms]
         return Combination(terms, self.shape[::-1], self.dtype)
 
-    def _adjoint(self) -> "Combination":
+    def _adjoint(self) -> Combination:
         terms = [(f.conjugate(), [link.H for link in chain[::-1]]) for f, chain in self._terms]
         return Combination(terms, self.shape[::-1], self.dtype)
 

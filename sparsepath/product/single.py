@@ -37,11 +37,11 @@ class Product:
         plan: Plan,
         backend: Backend,
         result: Result | Callable[[], Result] | None = None,
-    ) -> "Product":
+    ) -> Product:
         resident = backend.load(lower(plan, Partitioner(matrix, backend.device)))
         return cls(matrix, resident, result=result)
 
-    def predict_like(self, matrix: sp.csr_array, backend: Backend) -> "Product":
+    def predict_like(self, matrix: sp.csr_array, backend: Backend) -> Product:
         """The predicted product of another matrix, for this one's tolerance and vectors."""
         from sparsepath.tuner.options import Options
         from sparsepath.tuner.tuning import find_kernel
@@ -76,7 +76,7 @@ class Product:
             self._runs[variant] = self.resident.compile(variant)
         return self._runs[variant]
 
-    def prepare(self, values: Array, backend: Backend) -> tuple["Product", Callable[[], None]]:
+    def prepare(self, values: Array, backend: Backend) -> tuple[Product, Callable[[], None]]:
         """All of an update that can fail: the product for the new values, and a call that
         completes it. Until that call, this product is as it was."""
         try:

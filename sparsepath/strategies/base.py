@@ -104,7 +104,7 @@ class Strategy:
         return True
 
     @classmethod
-    def openings(cls, context: Context) -> Sequence["Move"]:
+    def openings(cls, context: Context) -> Sequence[Move]:
         """The moves with which a prediction tries this strategy. A quick one looks beyond the
         first only if that gains something, so the likeliest come first."""
         return ()
@@ -153,7 +153,7 @@ def blamed_on(strategy: Strategy | type[Strategy]) -> Iterator[None]:
     """An error in a user's strategy names the strategy and the line in the user's file."""
     try:
         yield
-    except (PlanError, MemoryError):
+    except PlanError, MemoryError:
         raise
     except Exception as error:
         if strategy.is_built_in():
@@ -206,7 +206,7 @@ REGISTRY: Mapping[str, type[Strategy]] = MappingProxyType(_registry)
 Registered = TypeVar("Registered", bound=type[Strategy])
 
 
-def register(strategy: Registered) -> Registered:
+def register[Registered: type[Strategy]](strategy: Registered) -> Registered:
     """Make a strategy a node of the graph. The search, plan files and drawings follow from that."""
     if strategy.name in _registry:
         raise ValueError(f"a strategy named {strategy.name} is already registered")

@@ -60,16 +60,16 @@ class Runs:
     groups: Array
     """Boundaries between runs that no warp crosses."""
 
-    def take(self, chosen: Array, groups: Array) -> "Runs":
+    def take(self, chosen: Array, groups: Array) -> Runs:
         return Runs(self.target[chosen], self.start[chosen], self.count[chosen], groups)
 
-    def cut(self, pieces: Array, size: Array | int) -> "Runs":
+    def cut(self, pieces: Array, size: Array | int) -> Runs:
         """Cut run i into `pieces[i]` runs of `size`; the last of them takes what is left."""
         first, sizes = offsets(pieces), np.full(len(pieces), size, np.int64)
         target, start, count = _cut(self.target, self.start, self.count, first, sizes)
         return Runs(target, start, count, first[self.groups])
 
-    def split(self, most: int) -> "Runs":
+    def split(self, most: int) -> Runs:
         """Cut each run into as few even pieces as keep them within `most`. Empty runs vanish."""
         if self.count.max(initial=0) <= most:
             return self.without_empty()
@@ -79,13 +79,13 @@ class Runs:
         size[long] = -(-size[long] // pieces[long])
         return self.cut(pieces, size)
 
-    def without_empty(self) -> "Runs":
+    def without_empty(self) -> Runs:
         if self.count.all():
             return self
         filled = np.flatnonzero(self.count)
         return self.take(filled, np.searchsorted(filled, self.groups))
 
-    def longest_first(self) -> "Runs":
+    def longest_first(self) -> Runs:
         return self.take(descending_within(self.count, self.groups), self.groups)
 
 
@@ -113,7 +113,7 @@ class Trunk:
     """The band of each position in `order`."""
 
     @classmethod
-    def of(cls, matrix: sp.csr_array, device: Device) -> "Trunk":
+    def of(cls, matrix: sp.csr_array, device: Device) -> Trunk:
         order = filled_rows(matrix)
         rows = matrix.shape[0] if order is None else len(order)
         check_memory(BYTES_PER_ROW * rows, f"laying out {rows:,} rows")
@@ -130,7 +130,7 @@ class Trunk:
 class Mirror:
     """The entries of a band that also stand for their images across the diagonal."""
 
-    half: "Band"
+    half: Band
     """It has the same blocks, and the rest of the path is applied to it too."""
     twins: Array
     """Two rows of positions in the matrix's values: each entry's, and its image's."""
@@ -195,11 +195,11 @@ class Band:
         halves = self.mirror.half.streams if self.mirror else ()
         return (single, *self.patches, *(replace(half, mirrored=True) for half in halves))
 
-    def with_blocks(self, boundaries: Array) -> "Band":
+    def with_blocks(self, boundaries: Array) -> Band:
         """The same band cut into blocks at these local rows, 0 and the row count included."""
         return replace(self, blocks=subdivide(boundaries, self.device.ranges.most_block_rows))
 
-    def with_block_rows(self, rows: int) -> "Band":
+    def with_block_rows(self, rows: int) -> Band:
         return self.with_blocks(subdivide(np.array([0, len(self.rows)]), rows))
 
 

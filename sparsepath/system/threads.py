@@ -9,7 +9,7 @@ import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from sparsepath.system.cgroups import cpu_quota
 
@@ -52,7 +52,7 @@ def default_threads() -> int:
     return min(cores, int(cap)) if cap.isdecimal() and int(cap) else cores
 
 
-class Task(Generic[Item]):
+class Task[Item]:
     """A call on a thread of its own. Unlike an executor, it works after the main script ends."""
 
     def __init__(self, work: Callable[..., Item], *arguments: Any) -> None:
@@ -100,7 +100,7 @@ def import_executors() -> None:
             importlib.import_module("concurrent.futures.thread")
 
 
-def in_slices(
+def in_slices[Item](
     work: Callable[[slice], Item], count: int, threads: int, size: int | None = None
 ) -> list[Item]:
     """`work` on even slices of `range(count)`, which stand for `size` numbers in all.

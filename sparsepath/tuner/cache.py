@@ -41,7 +41,7 @@ class CacheEntry:
         try:
             entry = json.loads(self._path.read_bytes())
             return Result.from_dict(entry["result"]) if entry["budget"] >= budget else None
-        except (OSError, ValueError, TypeError, LookupError):
+        except OSError, ValueError, TypeError, LookupError:
             return None
 
     def store(self, budget: float, result: Result) -> None:

@@ -71,7 +71,7 @@ class Log:
         """The trials whose times can be compared with those of this header's run."""
         return [t for run in self.runs if run.header.measures_like(header) for t in run.trials]
 
-    def to_study(self, storage: str | None = None, name: str | None = None) -> "optuna.Study":
+    def to_study(self, storage: str | None = None, name: str | None = None) -> optuna.Study:
         """The trials as an Optuna study, in memory or at a URL such as "sqlite:///run.db"."""
         from sparsepath.tuner.study import to_study
 

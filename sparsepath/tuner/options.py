@@ -52,7 +52,7 @@ class Options:
         vectors: int = 1,
         tolerance: float = 0.0,
         sampler: Any = None,
-    ) -> "Options":
+    ) -> Options:
         if trials is not None:
             trials = whole_number("trials", trials, 0)
         elif budget is None:

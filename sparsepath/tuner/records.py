@@ -69,7 +69,7 @@ class Header(Record):
         if any(len(pair) != 2 for pair in self.matrix["row_lengths"]):
             raise ValueError("matrix.row_lengths must be a list of pairs")
 
-    def measures_like(self, other: "Header") -> bool:
+    def measures_like(self, other: Header) -> bool:
         """Whether the two runs of one matrix time the same product on the same machine."""
         product = {"vectors": 1, "tolerance": 0.0}
         return (self.machine, self.transposed) == (other.machine, other.transposed) and all(

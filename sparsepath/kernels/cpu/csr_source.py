@@ -59,7 +59,7 @@ class Cover(NamedTuple):
     """For what the panels leave."""
 
     @classmethod
-    def of(cls, columns: int, types: Types, device: Device) -> "Cover":
+    def of(cls, columns: int, types: Types, device: Device) -> Cover:
         parts = parts_of(types.dtype)
         width, most = columns * parts, PANEL_REGISTERS // parts_of(types.values)
         lanes = min(device.vector_lanes(types.dtype.itemsize // parts), 1 << width.bit_length() - 1)

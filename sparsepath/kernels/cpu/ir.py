@@ -30,7 +30,7 @@ class Type(NamedTuple):
         name = {"float": "f32", "double": "f64", "ptr": "p0"}.get(self.element, self.element)
         return f"v{self.width}{name}" if self.width else name
 
-    def times(self, width: int) -> "Type":
+    def times(self, width: int) -> Type:
         return Type(self.element, width)
 
 
@@ -64,37 +64,37 @@ def constants(element: str, numbers: Sequence[int | float]) -> Value:
 class Integer:
     """A 64-bit integer of the generated code, with Python's operators. Never negative in / or %."""
 
-    code: "Function"
+    code: Function
     name: str
 
-    def _apply(self, operation: str, other: "Index", neutral: int | None) -> "Integer":
+    def _apply(self, operation: str, other: Index, neutral: int | None) -> Integer:
         if other == neutral:
             return self
         result = self.code.emit(I64, f"{operation} i64 {self.name}, {as_value(other).name}")
         return Integer(self.code, result.name)
 
-    def __add__(self, other: "Index") -> "Integer":
+    def __add__(self, other: Index) -> Integer:
         return self._apply("add", other, 0)
 
-    def __sub__(self, other: "Index") -> "Integer":
+    def __sub__(self, other: Index) -> Integer:
         return self._apply("sub", other, 0)
 
-    def __rsub__(self, other: int) -> "Integer":
+    def __rsub__(self, other: int) -> Integer:
         return Integer(self.code, str(other)) - self
 
-    def __mul__(self, other: "Index") -> "Index":
+    def __mul__(self, other: Index) -> Index:
         return self._apply("mul", other, 1) if other else 0
 
-    def __floordiv__(self, other: int) -> "Integer":
+    def __floordiv__(self, other: int) -> Integer:
         return self._apply("udiv", other, 1)
 
-    def __mod__(self, other: int) -> "Integer":
+    def __mod__(self, other: int) -> Integer:
         return self._apply("urem", other, None)
 
-    def __and__(self, other: "Index") -> "Integer":
+    def __and__(self, other: Index) -> Integer:
         return self._apply("and", other, None)
 
-    def __rshift__(self, other: int) -> "Integer":
+    def __rshift__(self, other: int) -> Integer:
         return self._apply("lshr", other, 0)
 
     __radd__, __rmul__ = __add__, __mul__

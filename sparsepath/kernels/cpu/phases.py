@@ -70,7 +70,7 @@ class Phase:
         return len(self.shares) - 1
 
     @classmethod
-    def single(cls, routine: Routine, count: int) -> "Phase":
+    def single(cls, routine: Routine, count: int) -> Phase:
         """One tile, from 0 to `count`, which the calling thread runs."""
         return cls([routine], np.array([[0, 0, count]]), np.array([0, 1]), cost=count)
 
@@ -82,7 +82,7 @@ class Phase:
         costs: Array,
         threads: int,
         positions: Array | None = None,
-    ) -> "Phase":
+    ) -> Phase:
         """Shares of equal cost, for as many of the threads as the work pays for."""
         total = float(costs.sum())
         threads = max(1, min(threads, len(tiles), int(total // (2 * LEAST_TILE_COST))))
@@ -92,7 +92,7 @@ class Phase:
         return cls(routines, tiles, shares, total, positions)
 
     @classmethod
-    def over_rows(cls, routine: Routine, edges: Array, costs: Array, threads: int) -> "Phase":
+    def over_rows(cls, routine: Routine, edges: Array, costs: Array, threads: int) -> Phase:
         """A tile from each of the `edges` to the next, at these `costs`."""
         tiles = np.column_stack([np.zeros_like(edges[1:]), edges[:-1], edges[1:]])
         return cls.balanced([routine], tiles, costs, threads, positions=edges[:-1])

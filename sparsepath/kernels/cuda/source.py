@@ -21,30 +21,30 @@ class Expression:
     def __str__(self) -> str:
         return self.text
 
-    def _apply(self, sign: str, other: "Index", binding: int) -> "Expression":
+    def _apply(self, sign: str, other: Index, binding: int) -> Expression:
         right = as_expression(other)
         left_text = f"({self})" if self.binding < binding else self.text
         right_text = f"({right})" if right.binding <= binding else right.text
         return Expression(f"{left_text} {sign} {right_text}", binding)
 
-    def __add__(self, other: "Index") -> "Expression":
+    def __add__(self, other: Index) -> Expression:
         if isinstance(other, int) and other <= 0:
             return self - -other
         return self._apply("+", other, SUM)
 
-    def __sub__(self, other: "Index") -> "Expression":
+    def __sub__(self, other: Index) -> Expression:
         return self if other == 0 else self._apply("-", other, SUM)
 
-    def __rsub__(self, other: int) -> "Expression":
+    def __rsub__(self, other: int) -> Expression:
         return as_expression(other) - self
 
-    def __mul__(self, other: int) -> "Index":
+    def __mul__(self, other: int) -> Index:
         return 0 if other == 0 else self if other == 1 else self._apply("*", other, PRODUCT)
 
-    def __floordiv__(self, other: int) -> "Expression":
+    def __floordiv__(self, other: int) -> Expression:
         return self if other == 1 else self._apply("/", other, PRODUCT)
 
-    def __mod__(self, other: int) -> "Expression":
+    def __mod__(self, other: int) -> Expression:
         return self._apply("%", other, PRODUCT)
 
     __radd__ = __add__
