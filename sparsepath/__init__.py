@@ -9,6 +9,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from sparsepath._version import __version__
+from sparsepath.system import forks as _forks  # noqa: F401  It must come before SciPy and LLVM.
 
 if TYPE_CHECKING:
     from sparsepath import graph, linalg, matrices, strategies

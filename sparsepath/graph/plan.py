@@ -5,15 +5,13 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from sparsepath.graph.successions import check_path, strategy_named
 from sparsepath.strategies import BandRows, Compress, PlanError, Stage, Strategy
 from sparsepath.system.files import write_whole
 
 PLAN_VERSION = 1
-
-Found = TypeVar("Found", bound=Strategy)
 
 
 @dataclass(frozen=True)
@@ -57,7 +55,7 @@ class Plan:
     def names(self) -> frozenset[str]:
         return frozenset(node.name for path in (self.trunk, *self.bands) for node in path)
 
-    def find(self, kind: type[Found]) -> Found | None:
+    def find[Found: Strategy](self, kind: type[Found]) -> Found | None:
         """The trunk's node of this class."""
         return next((node for node in self.trunk if isinstance(node, kind)), None)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields
 from enum import IntEnum
 from types import MappingProxyType
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from sparsepath.matrices.features import Features, RowLengths
 from sparsepath.system.device import Device
@@ -202,8 +202,6 @@ def doubling(least: int, most: float) -> tuple[int, ...]:
 
 _registry: dict[str, type[Strategy]] = {}
 REGISTRY: Mapping[str, type[Strategy]] = MappingProxyType(_registry)
-
-Registered = TypeVar("Registered", bound=type[Strategy])
 
 
 def register[Registered: type[Strategy]](strategy: Registered) -> Registered:

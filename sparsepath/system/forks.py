@@ -4,6 +4,7 @@ A child has only the thread that forked, so it would wait for ever on a lock tha
 """
 
 import contextlib
+import importlib
 import logging  # noqa: F401  Its fork handler takes a lock that Numba needs, so it must run after ours.
 import operator
 import os
@@ -33,6 +34,22 @@ def _release_locks() -> None:
     _held.pop_all().close()
 
 
+def _import_executors() -> None:
+    """SciPy imports Python's thread pools, whose module can be imported only at some moments.
+
+    While a fork waits here, it would add the second half of a fork handler without the first.
+    After the main script has ended, it is too late for its exit handler, which we do not need.
+    """
+    try:
+        importlib.import_module("concurrent.futures.thread")
+    except RuntimeError:
+        from unittest import mock
+
+        with mock.patch("threading._register_atexit"):
+            importlib.import_module("concurrent.futures.thread")
+
+
+_import_executors()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_acquire_locks, after_in_parent=_release_locks, after_in_child=_release_locks

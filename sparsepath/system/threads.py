@@ -3,17 +3,14 @@
 import contextlib
 import contextvars
 import functools
-import importlib
 import math
 import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from sparsepath.system.cgroups import cpu_quota
-
-Item = TypeVar("Item")
 
 LEAST_WORK = 2**20
 """Numbers that a thread must get before starting it pays."""
@@ -83,21 +80,6 @@ class Task[Item]:
         if self._error is not None:
             raise self._error
         return self._value
-
-
-def import_executors() -> None:
-    """Call this before importing Optuna, which imports Python's thread pools.
-
-    After the main script has ended, their module fails to import, because it is too late for its
-    exit handler. Optuna starts no pool for us, so nothing needs that handler.
-    """
-    try:
-        importlib.import_module("concurrent.futures.thread")
-    except RuntimeError:
-        from unittest import mock
-
-        with mock.patch("threading._register_atexit"):
-            importlib.import_module("concurrent.futures.thread")
 
 
 def in_slices[Item](

@@ -16,7 +16,7 @@ from sparsepath.layout.parts import Variant
 from sparsepath.strategies import Input
 from sparsepath.system.forks import delay_forks
 from sparsepath.system.interrupts import raise_if_interrupted, remembering_interrupts
-from sparsepath.system.threads import Task, import_executors
+from sparsepath.system.threads import Task
 from sparsepath.tuner.bench import Bench, Candidate, build_candidate
 from sparsepath.tuner.cache import CacheEntry
 from sparsepath.tuner.estimate import Estimator
@@ -88,7 +88,6 @@ def find_kernel(
 def _load_search(matrix: sp.csr_array, backend: Backend) -> None:
     """The imports and first compilations, which a budget does not count."""
     with delay_forks:
-        import_executors()
         # Optuna keeps tracebacks from its import. On this thread they would hold the caller's
         # frames, and with them a whole search, for as long as the process lives.
         Task(importlib.import_module, "optuna").result()

@@ -1,11 +1,13 @@
 """Programs of phases, and the threads that run them."""
 
+import importlib
 import subprocess
 import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 from sparsepath.kernels.cpu import openblas
 from sparsepath.kernels.cpu.host import host_device
@@ -144,6 +146,16 @@ for moment in itertools.count():
 assert moment > 100 and next(calls) == moment
 assert ctypes.CFUNCTYPE(ctypes.c_int64)(code.address("seven"))() == 7
 """)
+
+
+@needs_openblas
+@pytest.mark.parametrize("module", openblas.BLAS_USERS)
+def test_each_wheel_s_openblas_is_found_and_follows_its_limit_on_threads(module):
+    importlib.import_module(module)
+    library = openblas.library_of(module)
+    for limit in (1, 2):
+        with threadpool_limits(limit, "blas"):
+            assert [library.has(1), library.has(2), library.has(3)] == [True, limit == 2, False]
 
 
 @needs_openblas

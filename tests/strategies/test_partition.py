@@ -129,7 +129,7 @@ def test_patches_take_what_they_fit_and_leave_the_odd_entry(node, cells, bases):
 
 
 def test_dense_blocks_realign_after_a_node_with_fewer_unknowns():
-    matrix = sp.block_diag([np.ones((n, n)) for n in (3, 2, 3, 3, 3)])
+    matrix = sp.block_diag([sp.coo_array(np.ones((n, n))) for n in (3, 2, 3, 3, 3)])
     assert len(band_of(matrix, s.DenseBlocks(3, 3, 1.0)).columns) == 4
 
 

@@ -98,10 +98,9 @@ print({os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children}
 def test_reading_and_sharing_work_after_the_main_script_has_ended(python, start):
     script = f"""
 import atexit, threading
-from sparsepath import read_matrix
-from sparsepath.system.threads import import_executors, in_slices
 def work():
-    import_executors()
+    from sparsepath import read_matrix
+    from sparsepath.system.threads import in_slices
     import optuna
     print(read_matrix({str(EXAMPLE)!r}).ndim, in_slices(lambda at: at.stop, 3, 3, size=2**30))
 {start}

@@ -10,7 +10,6 @@ from dataclasses import replace
 import llvmlite
 import llvmlite.binding as llvm
 
-import sparsepath.system.forks  # noqa: F401  A fork must wait for other threads to leave LLVM.
 from sparsepath.system.code_cache import StoredCode
 from sparsepath.system.device import Device
 from sparsepath.system.interrupts import interrupts_held

@@ -5,6 +5,7 @@ yielding, so our own workers get no turn. `gotoblas_pthread(threads, function, a
 runs a function on them. Only builds on POSIX threads have it. It waits for every thread, and one
 that it wakes spins afterwards, so we borrow only threads that are on a core already. Linux tells
 which are, through their CPU clocks. NumPy and SciPy may each have their own copy of the library.
+NumPy's does not export the function, so its address is read from the file's symbol table.
 """
 
 import ctypes
@@ -13,9 +14,16 @@ import time
 
 from sparsepath.kernels.cpu.structures import SEAT_BYTES, Pool
 from sparsepath.system.memory import Array
+from sparsepath.system.symbols import addresses_beside
 
 BLAS_USERS = ("numpy._core._multiarray_umath", "scipy.linalg._fblas")
 """Extension modules that link to a BLAS. A symbol is looked up in their libraries too."""
+EXPORTS = [
+    f"{prefix}openblas_get_num_threads{suffix}"
+    for prefix in ("scipy_", "")
+    for suffix in ("64_", "")
+]
+"""Each build of OpenBLAS exports one of these."""
 SYMBOLS = ("gotoblas_pthread", "blas_cpu_number", "blas_server_avail")
 CLOCK_MONOTONIC = 1
 LEAST_STALL = 1_000_000
@@ -43,12 +51,12 @@ def clock_function() -> int | None:
 class Library:
     """One copy of OpenBLAS."""
 
-    def __init__(self, library: ctypes.CDLL) -> None:
-        self._run = library.gotoblas_pthread
-        self._run.argtypes = ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int
-        self.address = ctypes.cast(self._run, ctypes.c_void_p).value
-        self._allowed = ctypes.c_int.in_dll(library, "blas_cpu_number")
-        self._started = ctypes.c_int.in_dll(library, "blas_server_avail")
+    def __init__(self, address: int, allowed: int, started: int) -> None:
+        """Takes the addresses of `SYMBOLS`."""
+        integer, pointer = ctypes.c_int, ctypes.c_void_p
+        self.address = address
+        self._run = ctypes.CFUNCTYPE(integer, integer, pointer, pointer, integer)(address)
+        self._allowed, self._started = map(integer.from_address, (allowed, started))
         self.clocks: list[int] = []
         """The CPU clocks of the workers that have answered a roll call, in OpenBLAS's order."""
 
@@ -72,13 +80,21 @@ class Library:
             return False
 
 
+def library_of(module: str) -> Library | None:
+    """The OpenBLAS that an imported extension module links to, if its threads can be borrowed."""
+    linked = ctypes.CDLL(getattr(sys.modules[module], "__file__", None))
+    exports = [getattr(linked, name) for name in EXPORTS if hasattr(linked, name)]
+    addresses = addresses_beside(exports[0], SYMBOLS) if exports else None
+    return Library(*addresses) if addresses else None
+
+
 class Borrower:
     """Chooses the pool's lender."""
 
     def __init__(self, pool: Pool, seats: Array, roll_call: int) -> None:
         self.pool, self._seats, self._roll_call = pool, seats, roll_call
         self.own_threads: list[int] = []
-        self._libraries: dict[int | None, Library] = {}
+        self._libraries: dict[int, Library] = {}
         self._unopened = list(BLAS_USERS)
         self._last_reading: tuple[int, int] | None = None
         self._resting_until = 0
@@ -109,9 +125,7 @@ class Borrower:
     def _open_libraries(self) -> None:
         for name in [name for name in self._unopened if name in sys.modules]:
             self._unopened.remove(name)
-            library = ctypes.CDLL(getattr(sys.modules[name], "__file__", None))
-            if all(hasattr(library, symbol) for symbol in SYMBOLS):
-                found = Library(library)
+            if found := library_of(name):
                 self._libraries.setdefault(found.address, found)
 
     def _identify_strangers(self, threads: int) -> None:
