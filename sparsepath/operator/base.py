@@ -133,7 +133,7 @@ class Operator(LinearOperator):
     ) -> tuple[Any, np.dtype, int]:
         """x as an array, the result's dtype, and the axis of x that is multiplied.
 
-        As in SciPy 1.18, `matvec` takes a stack of vectors and `@` a stack of blocks.
+        As in SciPy, `matvec` takes a stack of vectors and `@` a stack of blocks.
         """
         if sp.issparse(x):
             raise TypeError("the operator multiplies dense arrays: pass x.toarray()")

@@ -24,7 +24,7 @@ def pointed(solve):
 
 for name in sparsepath.linalg.__all__:
     ours = pointed(getattr(sparsepath.linalg, name))
-    marks = getattr(_array_api, "xp_capabilities_table", {})  # SciPy 1.18 looks solvers up here.
+    marks = _array_api.xp_capabilities_table  # SciPy's tests look solvers up here.
     marks[ours] = marks.get(getattr(_isolve, name))
     setattr(_isolve, name, ours)
 others = "bicg- or bicg] or cgs] or gcrotmk or lgmres or minres or qmr or test_show"
