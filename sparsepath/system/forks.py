@@ -1,4 +1,4 @@
-"""Importing this module makes a fork wait until no other thread is inside Numba or llvmlite.
+"""Importing this module makes a fork wait for our imports and compilations on other threads.
 
 A child has only the thread that forked, so it would wait for ever on a lock that another held.
 """
@@ -10,9 +10,12 @@ import operator
 import os
 import sys
 import threading
+import time
+import traceback
+from collections.abc import Callable
 
 delay_forks = threading.RLock()
-"""Hold this while importing a large library. Never ask for it from inside a compiler."""
+"""Hold this while preparing a compiler or a kernel. Never ask for it from inside a compiler."""
 
 _COMPILER_LOCKS = {
     "numba.core.compiler_lock": operator.attrgetter("global_compiler_lock"),
@@ -20,7 +23,34 @@ _COMPILER_LOCKS = {
 }
 """By module, in the order in which a compilation takes them."""
 
+around_forks: list[Callable[[], contextlib.AbstractContextManager[None]]] = []
+"""Contexts that a fork enters. A handler registered while a fork waits would miss its beginning."""
+
+LONGEST_IMPORT = 30.0
+"""Seconds. An import that takes longer may be waiting for the very thread that forks."""
+
 _held = contextlib.ExitStack()
+
+
+def _before_fork() -> None:
+    """An import may need these locks, so they are not held while we wait for one."""
+    deadline = time.monotonic() + LONGEST_IMPORT
+    _acquire_locks()
+    while _is_importing() and time.monotonic() < deadline:
+        _release_locks()
+        time.sleep(1e-3)
+        _acquire_locks()
+
+
+def _is_importing() -> bool:
+    """Whether another thread holds a module's lock, for an import that a call of ours began."""
+    for thread, innermost in sys._current_frames().items():
+        if thread != threading.get_ident():
+            frames = traceback.walk_stack(innermost)
+            packages = [str(frame.f_globals.get("__name__")).split(".")[0] for frame, _ in frames]
+            if "importlib" in packages and "sparsepath" in packages[packages.index("importlib") :]:
+                return True
+    return False
 
 
 def _acquire_locks() -> None:
@@ -28,6 +58,8 @@ def _acquire_locks() -> None:
     for module, lock_of in _COMPILER_LOCKS.items():
         with contextlib.suppress(KeyError, AttributeError):  # It has not been imported.
             _held.enter_context(lock_of(sys.modules[module]))
+    for context in around_forks:
+        _held.enter_context(context())
 
 
 def _release_locks() -> None:
@@ -52,5 +84,5 @@ def _import_executors() -> None:
 _import_executors()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_acquire_locks, after_in_parent=_release_locks, after_in_child=_release_locks
+        before=_before_fork, after_in_parent=_release_locks, after_in_child=_release_locks
     )

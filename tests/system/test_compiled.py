@@ -147,3 +147,56 @@ def test_the_forecast_looks_where_numba_stores_its_loops(python, tmp_path):
         "False",
         "True",
     ]
+
+
+@pytest.mark.parametrize(
+    ("start", "waits"),
+    [("load_plugin('slow')", True), ("__import__('slow')", False)],
+    ids=["ours", "the user's"],
+)
+def test_a_fork_waits_only_for_imports_that_we_began(python, tmp_path, start, waits):
+    """The import ends once a fork has begun, or has ended, and needs the lock that a fork takes."""
+    (tmp_path / "slow.py").write_text("""
+import __main__, time
+from sparsepath.system.forks import delay_forks
+__main__.importing.set()
+__main__.go_on.wait()
+time.sleep(0.1)
+with delay_forks:
+    ENDED = True
+""")
+    script = f"""
+import os, sys, threading, warnings
+from sparsepath.strategies.plugins import load_plugin
+warnings.simplefilter("ignore")
+importing, go_on = threading.Event(), threading.Event()
+os.register_at_fork(**{{"before" if {waits} else "after_in_parent": go_on.set}})
+threading.Thread(target=lambda: {start}).start()
+importing.wait()
+if not (child := os.fork()):
+    os._exit(hasattr(sys.modules["slow"], "ENDED"))
+print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+    assert python(script) == str(int(waits))
+
+
+def test_the_runtime_may_start_while_a_fork_waits(python):
+    script = """
+import os, threading, warnings
+from sparsepath.kernels.cpu.runtime import runtime
+from sparsepath.system.forks import delay_forks
+warnings.simplefilter("ignore")
+holding, forking = threading.Event(), threading.Event()
+os.register_at_fork(before=forking.set)
+def start():
+    with delay_forks:
+        holding.set()
+        forking.wait()
+        runtime()
+threading.Thread(target=start).start()
+holding.wait()
+if not (child := os.fork()):
+    os._exit(runtime().pool.threads)
+print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+    assert python(script) == "1"

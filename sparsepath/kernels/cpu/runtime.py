@@ -1,12 +1,14 @@
 """The process's one thread pool and entry point, compiled from runtime.ll on first use."""
 
 import atexit
+import contextlib
 import ctypes
 import os
 import re
 import string
 import threading
 import time
+from collections.abc import Iterator
 from importlib import resources
 from typing import Any
 
@@ -17,6 +19,7 @@ from sparsepath.kernels.cpu import openblas
 from sparsepath.kernels.cpu.host import host_device
 from sparsepath.kernels.cpu.jit import MachineCode
 from sparsepath.kernels.cpu.structures import STRUCTURES, Call, Pool, Seat, field
+from sparsepath.system.forks import around_forks
 from sparsepath.system.memory import Array, allocate
 from sparsepath.system.threads import MAX_THREADS
 
@@ -110,12 +113,9 @@ class Runtime:
         _python("Py_IncRef", None, ctypes.py_object)(self)
         # OpenBLAS ends its threads before a fork and at exit, and hangs if one is at work then.
         atexit.register(self._stop_borrowing, openblas.LONGEST_REST)
+        around_forks.append(self._not_borrowing)
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(
-                before=self._before_fork,
-                after_in_parent=lambda: self._lock.release(),
-                after_in_child=self._reset,
-            )
+            os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
         """Begin without workers, as a forked child does. A call that needs them starts them."""
@@ -163,9 +163,11 @@ class Runtime:
             while self.pool.state == STATES["borrowing"]:
                 time.sleep(1e-4)
 
-    def _before_fork(self) -> None:
-        self._lock.acquire()
-        self._stop_borrowing()
+    @contextlib.contextmanager
+    def _not_borrowing(self) -> Iterator[None]:
+        with self._lock:
+            self._stop_borrowing()
+            yield
 
     def entry_point(self, program: Array) -> Any:
         """A built-in function that runs `program`, and keeps it alive."""
