@@ -15,7 +15,7 @@ import traceback
 from collections.abc import Callable
 
 delay_forks = threading.RLock()
-"""Hold this while preparing a compiler or a kernel. Never ask for it from inside a compiler."""
+"""Hold this while loading a large library or a kernel. Never ask for it from inside a compiler."""
 
 _COMPILER_LOCKS = {
     "numba.core.compiler_lock": operator.attrgetter("global_compiler_lock"),
